@@ -1,0 +1,1 @@
+"""Re-run claims about what alignment training does to a model's weights."""

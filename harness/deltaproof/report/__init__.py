@@ -1,0 +1,1 @@
+"""From verdicts to the terminal, Markdown, HTML and JSON. Never imports torch."""
