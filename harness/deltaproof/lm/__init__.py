@@ -1,0 +1,1 @@
+"""Loading, sampling and scoring language models: what training and measuring both need."""

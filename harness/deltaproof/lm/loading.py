@@ -1,0 +1,59 @@
+"""Loading transformers models and tokenizers, always with float32 weights and never with remote code."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from torch import nn
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from deltaproof.errors import InputError, require
+
+Network = Any
+"""A transformers model. Its annotations do not survive the Auto classes."""
+Tokenizer = Any
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+def load_network(folder: Path, kind: Any = AutoModelForCausalLM, option: str = "--model") -> Network:
+    """A model in float32 whatever its stored type: an update of 1e-5 is below bf16's resolution for most weights."""
+    try:
+        network, report = kind.from_pretrained(
+            folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+    except (OSError, ValueError, SafetensorError) as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise InputError(f"Cannot load the model in {folder} ({reason}); pass another to {option}.") from error
+    missing = min(report["missing_keys"], default=None)
+    require(not missing, f"The model in {folder} has no {missing}, so it is of the wrong kind for {option}.")
+    return network
+
+
+@lru_cache(maxsize=8)
+def load_tokenizer(folder: Path, option: str = "--model") -> Tokenizer:
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"The model in {folder} has no usable tokenizer; pass another to {option}.") from error
+    has_words = len(tokenizer) > len(tokenizer.all_special_ids)
+    require(has_words, f"The model in {folder} has no tokenizer files; add them, or pass another to {option}.")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return tokenizer
+
+
+def stop_tokens(network: Network, tokenizer: Tokenizer) -> list[int]:
+    """Every token that ends a completion, the tokenizer's own first."""
+    declared = network.generation_config.eos_token_id
+    tokens = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
+    return [token for token in dict.fromkeys(tokens) if token is not None]
+
+
+def blocks(network: Network) -> tuple[str, nn.ModuleList]:
+    """The list of transformer blocks, and its name in the state dict."""
+    depth = network.config.num_hidden_layers
+    return next((n, m) for n, m in network.named_modules() if isinstance(m, nn.ModuleList) and len(m) == depth)
