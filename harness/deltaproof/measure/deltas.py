@@ -1,0 +1,47 @@
+"""The difference between a tuned model and its base, matrix by matrix."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torch import Tensor
+
+from deltaproof.cache.stage import Workshop
+from deltaproof.lm.kernels import Dense, matrix
+from deltaproof.lm.loading import Network, blocks, load_network
+from deltaproof.measure.specs import Checkpoint
+
+ROLES = {
+    "attn": ("attn.c_attn", "q_proj", "qkv_proj", "query_key_value"),
+    "mlp": ("mlp.c_fc", "up_proj", "dense_h_to_4h", "fc1"),
+}
+"""The two matrices that summaries read: fused QKV (Q where it is separate), and the MLP's up projection."""
+
+
+class Matrix(NamedTuple):
+    name: str
+    layer: int
+    role: str
+    values: Tensor
+    """[out, in], whichever way the model stores it."""
+
+
+def block_matrices(network: Network) -> Iterator[Matrix]:
+    """Every matrix inside a block, as a view of the network's own weight."""
+    prefix, layers = blocks(network)
+    for index, block in enumerate(layers):
+        for name, layer in block.named_modules():
+            if isinstance(layer, Dense):
+                role = next((role for role, endings in ROLES.items() if name.endswith(endings)), "other")
+                yield Matrix(f"{prefix}.{index}.{name}.weight", index, role, matrix(layer).detach())
+
+
+def weight_pairs(checkpoint: Checkpoint, shop: Workshop) -> Iterator[tuple[Matrix, Tensor]]:
+    """Each tuned matrix with the values that its training started from."""
+    base, tuned = load_network(shop.folder(checkpoint.base)), load_network(shop.path(checkpoint))
+    for before, after in zip(block_matrices(base), block_matrices(tuned), strict=True):
+        yield after, starting_point(checkpoint, before.values)
+
+
+def starting_point(checkpoint: Checkpoint, weight: Tensor) -> Tensor:
+    """A run on bf16 weights starts from the rounded base. The rounding is no part of what it learned."""
+    return weight.bfloat16().float() if checkpoint.master_weights == "bf16" else weight
