@@ -1,0 +1,1 @@
+"""From a recipe to a checkpoint. Only `recipes` is free of torch."""
