@@ -1,0 +1,1 @@
+"""From numbers to estimates and verdicts, with numpy and scipy alone."""
