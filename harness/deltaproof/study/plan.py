@@ -1,0 +1,104 @@
+"""What a set of claims still has to train and measure, and what that is expected to cost."""
+
+import shutil
+from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
+
+from deltaproof import sources
+from deltaproof.cache.entries import read_manifest
+from deltaproof.cache.stage import Stage
+from deltaproof.cache.store import Store
+from deltaproof.errors import require
+from deltaproof.inputs import Model
+from deltaproof.study.costs import Shape, cost
+from deltaproof.train.recipes import Recipe
+
+EFFICIENCY = 0.72
+"""The share of the matrix-product rate that whole stages reach."""
+SECONDS_A_BLOCK_CALL = 5e-4
+SECONDS_A_STAGE = 0.1
+
+
+class Task(NamedTuple):
+    stage: Stage
+    seconds: float
+    disk: float
+    changed: str
+    """Why an earlier result of the same name will not do."""
+
+
+class Plan(NamedTuple):
+    tasks: list[Task]
+    cached: list[Stage]
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [task.stage for task in self.tasks]
+
+    def summary(self) -> str:
+        if not self.tasks:
+            return f"All {len(self.cached)} measurements are cached; nothing needs training."
+        runs = sum(isinstance(stage, Recipe) for stage in self.stages)
+        seconds, disk = sum(task.seconds for task in self.tasks), sum(task.disk for task in self.tasks)
+        return (
+            f"{runs} runs to train and {len(self.tasks) - runs} other stages to build ({len(self.cached)} cached): "
+            f"expect about {duration(seconds)}, after downloads, and {disk / 1e9:.1f} GB of disk."
+        )
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def make_plan(stages: Iterable[Stage], store: Store) -> Plan:
+    """Imports torch only if something is missing, to time this machine."""
+    found: dict[Stage, bool] = {}
+
+    def visit(stage: Stage) -> None:
+        if stage not in found:
+            cached = store.has(stage)
+            for need in () if cached else stage.needs():
+                visit(need)
+            found[stage] = cached
+
+    for stage in stages:
+        visit(stage)
+    missing = [stage for stage, cached in found.items() if not cached]
+    wanted = {store.intent(stage) for stage in found}
+
+    @cache
+    def shape(model: Model) -> Shape:
+        return Shape.read(sources.config_file(model, store.identity(model)))
+
+    def task(stage: Stage) -> Task:
+        from deltaproof.lm.hardware import detect, product_rate
+
+        hardware, (flops, exact, calls, disk) = detect(store.device), cost(stage, shape)
+        products = flops / product_rate(hardware) + exact / product_rate(hardware.exact())
+        seconds = products / EFFICIENCY + calls * SECONDS_A_BLOCK_CALL + SECONDS_A_STAGE
+        return Task(stage, seconds, disk, _what_changed(stage, store, wanted))
+
+    return Plan([task(stage) for stage in missing], [stage for stage, cached in found.items() if cached])
+
+
+def check_disk(plan: Plan, store: Store) -> None:
+    store.root.mkdir(parents=True, exist_ok=True)
+    needed, free = sum(task.disk for task in plan.tasks), shutil.disk_usage(store.root).free
+    require(
+        needed < free,
+        f"The study needs {needed / 1e9:.1f} GB and the cache's disk has {free / 1e9:.1f} GB free; "
+        "point DELTAPROOF_CACHE at a larger one, or select fewer claims with -k.",
+    )
+
+
+def _what_changed(stage: Stage, store: Store, wanted: set[str]) -> str:
+    if store.pin(stage):
+        return "its files are no longer in the cache"
+    label, now, changes = stage.label, store.describe(stage), []
+    for intent, pin in store.lock.now.pins.items():
+        if pin.label == label and intent not in wanted and (old := read_manifest(store.root / pin.entry)):
+            changes.append([name for name in now | old.spec if now.get(name) != old.spec.get(name)])
+    return f"changed: {', '.join(min(changes, key=len))}" if changes else ""

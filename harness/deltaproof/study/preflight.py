@@ -1,0 +1,59 @@
+"""Trying every input before any training, so that a mistake costs seconds and not hours."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from deltaproof import progress
+from deltaproof.cache.stage import Stage, parts
+from deltaproof.cache.store import Store
+from deltaproof.inputs import Model, PretrainedSAEs, Prompts, Reward
+from deltaproof.lm.hardware import detect
+from deltaproof.lm.policy import Policy
+from deltaproof.lm.prompts import load_prompts
+from deltaproof.lm.rewards import load_classifier
+from deltaproof.measure.feature_specs import Corpus
+from deltaproof.measure.specs import Trial
+from deltaproof.train.feed import require_equal_lengths
+from deltaproof.train.recipes import Drafts, Pairs, Recipe, Rollouts
+from deltaproof.train.run import train
+
+
+def check_inputs(stages: Sequence[Stage], store: Store) -> None:
+    hardware = detect(store.device)
+    rewards = dict.fromkeys(reward for stage in stages for reward in parts(stage, Reward))
+    for reward in rewards:
+        load_classifier(reward, store.folder(reward.model), hardware)
+    classifiers = {reward.model for reward in rewards}
+    for model in dict.fromkeys(model for stage in stages for model in parts(stage, Model) if model not in classifiers):
+        its = tuple(stage for stage in stages if model in parts(stage, Model))
+        policy = Policy.load(store.folder(model), hardware)
+        policy.check(max(map(_longest_sequence, its)))
+        for stage in its:
+            for spec in parts(stage, Prompts):
+                prompts = load_prompts(store, spec, policy.tokenizer)
+                if isinstance(stage, Recipe) and stage.engine == "trl":
+                    require_equal_lengths(prompts, spec)
+        for saes in {saes for stage in its for saes in parts(stage, PretrainedSAEs)}:
+            from deltaproof.measure.saes import load_saes
+
+            load_saes(saes, policy.network.config.num_hidden_layers, policy.network.config.hidden_size, store)
+
+
+def rehearse(stages: Sequence[Stage], store: Store) -> None:
+    """Take two steps of each method on each model, and keep nothing."""
+    recipes = {(stage.base, stage.method): stage for stage in reversed(stages) if isinstance(stage, Recipe)}
+    for recipe in recipes.values():
+        progress.say(f"Trying two steps of {recipe.method.upper()} on {recipe.base.label}.")
+        data = recipe.data
+        if isinstance(data, Pairs):
+            data = replace(data, drafts=replace(data.drafts, count=recipe.batch), count=recipe.batch)
+        with TemporaryDirectory(dir=store.root) as scratch:
+            train(replace(recipe, data=data, steps=2, stop_at=None), store, Path(scratch))
+
+
+def _longest_sequence(stage: Stage) -> int:
+    sampled = [*parts((stage,), Drafts), *parts(stage, Rollouts), *parts(stage, Trial)]
+    lengths = [spec.prompts.tokens + spec.completion_tokens for spec in sampled]
+    return max([1, *lengths, *(corpus.tokens + 1 for corpus in parts(stage, Corpus))])
