@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from deltaproof.cache.entries import write_atomically
 from deltaproof.errors import InputError
@@ -16,7 +16,7 @@ class Pin(BaseModel):
     """The one result that a spec stands for in this study."""
 
     label: str
-    entry: str
+    entry: str = Field(pattern=r"^\w+/[0-9a-f]+$")
     """Its folder in the cache: the kind of stage, then the key."""
     content: str
     portable: bool
@@ -59,6 +59,15 @@ class LockFile:
                     f"The lock file {self.path} is damaged or from a later deltaproof; --refresh-lock writes a new one."
                 ) from None
             self._seen = stamp
+
+    @classmethod
+    def refresh(cls, path: Path) -> None:
+        """Forget the hub revisions. Pins stay, and serve again for every input that turns out to be unchanged."""
+        try:
+            with cls(path).edit() as lock:
+                lock.revisions.clear()
+        except InputError:
+            path.replace(path.with_suffix(".damaged"))
 
     @contextmanager
     def edit(self) -> Iterator[Lock]:

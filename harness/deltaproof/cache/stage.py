@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
@@ -81,6 +81,21 @@ def parts(spec: object, kind: type[R]) -> Iterator[R]:
             yield value
         elif not isinstance(value, Stage):
             yield from parts(value, kind)
+
+
+def closure(stages: Iterable[Stage], stop: Callable[[Stage], bool] = lambda _: False) -> list[Stage]:
+    """The stages and all that they need, each after its needs. Nothing is sought behind one for which `stop` holds."""
+    found: dict[Stage, None] = {}
+
+    def visit(stage: Stage) -> None:
+        if stage not in found:
+            for need in () if stop(stage) else stage.needs():
+                visit(need)
+            found[stage] = None
+
+    for stage in stages:
+        visit(stage)
+    return list(found)
 
 
 def describe(spec: Any, name: Callable[[Input | Stage], str], prefix: str = "") -> dict[str, Any]:

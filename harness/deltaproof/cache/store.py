@@ -106,6 +106,9 @@ class Store(Resolver):
     def _build(self, stage: Stage, wait: bool, again: bool = False) -> Path:
         if self.recorded:
             raise NotCoveredError(f"the recording does not include {stage.label}")
+        from deltaproof.lm.hardware import detect
+
+        device = detect(self.device).name
         for need in stage.needs():
             self.path(need, wait)
         intent = self.intent(stage)
@@ -116,7 +119,7 @@ class Store(Resolver):
             conditions = stage.conditions(self)
             needs = {self.intent(need): self.lock.now.pins[self.intent(need)].content for need in stage.needs()}
             entry = f"{type(stage).__name__.lower()}/{digest([intent, conditions, needs])}"
-            manifest = self._fill(stage, self.root / entry)
+            manifest = self._fill(stage, self.root / entry, device)
             with self.lock.edit() as lock:
                 lock.pins[intent] = Pin(
                     label=stage.label,
@@ -129,12 +132,10 @@ class Store(Resolver):
                 )
         return self.root / entry
 
-    def _fill(self, stage: Stage, folder: Path) -> Manifest:
+    def _fill(self, stage: Stage, folder: Path, device: str) -> Manifest:
         """Build an entry, unless another study has left the very same one."""
         if self._intact(folder) and (manifest := entries.read_manifest(folder)):
             return manifest
-        from deltaproof.lm.hardware import detect
-
         if folder.exists():
             progress.say(f"The cache entry for {stage.label} is damaged, and is built again.")
             shutil.rmtree(folder)
@@ -145,7 +146,7 @@ class Store(Resolver):
                 spec=self.describe(stage),
                 seconds=round(time.perf_counter() - start, 2),
                 files=entries.hash_files(partial),
-                device=detect(self.device).name,
+                device=device,
                 versions=_versions(),
             )
             partial.joinpath(MANIFEST).write_text(manifest.model_dump_json())

@@ -54,17 +54,16 @@ def detect(device: str = "auto") -> Hardware:
     """Resolve `--device`. Workers of pytest-xdist take one card each, or divide the processor's threads."""
     workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
     kind, _, index = device.partition(":")
+    cards = 0 if device == "cpu" else torch.cuda.device_count()
+    if device == "auto":
+        kind = device = "cuda" if cards else "cpu"
     if kind == "cuda" and (index.isdigit() or not index):
-        require(torch.cuda.is_available(), "No GPU was found; pass --device cpu to run on the processor instead.")
-        cards = torch.cuda.device_count()
+        require(cards, "No GPU was found; pass --device cpu to run on the processor instead.")
         require(int(index or 0) < cards, f"There are {cards} GPUs, so --device {device} names none of them.")
-        card = torch.device("cuda", int(index or worker % cards))
-        torch.cuda.set_device(card)
+        _hide_other_cards(int(index or worker % cards))
         native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return Hardware(card, torch.bfloat16 if native else torch.float32)
+        return Hardware(torch.device("cuda", 0), torch.bfloat16 if native else torch.float32)
     if device != "cpu":
         raise InputError(f"--device takes auto, cpu, cuda or cuda:N, not {device!r}.")
     torch.set_num_threads(max(1, torch.get_num_threads() // workers))
@@ -72,6 +71,12 @@ def detect(device: str = "auto") -> Hardware:
     # Without these instructions bf16 is emulated, over a hundred times slower than float32.
     native = torch.cpu._is_avx512_bf16_supported()
     return Hardware(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
+
+
+def _hide_other_cards(index: int) -> None:
+    """TRL spreads a run over every visible card and multiplies its batch. This must come before CUDA starts."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[index] if visible else str(index)
 
 
 def _keep_freed_memory() -> None:

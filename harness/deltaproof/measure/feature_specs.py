@@ -33,9 +33,9 @@ class TrainedSAEs(Stage):
     epochs: int = 2
     sequence_tokens: int = 64
     expansion: int = 4
-    k: int = 64
-    batch: int = 512
-    learning_rate: float = 1e-3
+    k: int = 96
+    batch: int = 256
+    learning_rate: float = 2e-3
     seed: int = 0
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """Loading one SAELens SAE for each block: from a named release, a folder, or the cache."""
 
 import json
+import warnings
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,7 +61,9 @@ def load_saes(saes: SAEs, layers: int, width: int, shop: Workshop) -> list[Dicti
 @lru_cache(maxsize=48)
 def _load(folder: Path, centred: bool, device: torch.device) -> Dictionary:
     config = json.loads(folder.joinpath("cfg.json").read_text(encoding="utf-8"))
-    sae = SAE.load_from_disk(folder, device=str(device), dtype="float32").requires_grad_(False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"(?s).*model_from_pretrained_kwargs")  # `Dictionary.prepare` honours them
+        sae = SAE.load_from_disk(folder, device=str(device), dtype="float32").requires_grad_(False)
     fired = torch.zeros(sae.cfg.d_sae, dtype=torch.bool)
     if (statistics := folder / "sparsity.safetensors").exists():
         fired = load_file(statistics)["sparsity"] > -9  # log10 of the firing rate plus 1e-10

@@ -1,1 +1,1 @@
-"""From verdicts to the terminal, Markdown, HTML and JSON. Never imports torch."""
+"""The report, as terminal text, JSON, Markdown and HTML. Never imports torch."""

@@ -47,6 +47,10 @@ class Run(Cell):
     device: str
     seconds: float
 
+    @property
+    def title(self) -> str:
+        return f"{self} on {self.model} ({self.task}, {self.steps} steps, seed {self.seed})"
+
 
 class Series(Frozen):
     """One curve of one run: by layer, by step or by k. A pairwise curve is a mean over seeds, and has none."""

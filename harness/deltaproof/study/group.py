@@ -35,6 +35,11 @@ class Group:
     def name(self) -> str:
         return f"{self.cell} {self.scaling}".strip()
 
+    def beside(self, other: "Group") -> Self:
+        """These runs, cut to the seeds that the other group has too."""
+        shared = tuple(recipe for recipe in self.recipes if recipe.seed in {its.seed for its in other.recipes})
+        return self if shared == self.recipes else replace(self, recipes=shared, lender=self)
+
     def variant(self, recipe: Recipe, part: Part = "all", k: int | None = None) -> Variant:
         return Variant(recipe.base, (Edit(recipe, part, k, self.scales.get(recipe.seed, 1.0)),))
 

@@ -1,7 +1,7 @@
 """The `claim` object: it collects a claim's parts, then judges them on the evidence."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -61,8 +61,11 @@ class Claim:
     Without evidence it only notes what it would need.
     """
 
-    def __init__(self, evidence: Evidence | None) -> None:
-        self.evidence = evidence
+    def __init__(self, evidence: Evidence | None, soundness: Callable[[Outcome], str | None] | None = None) -> None:
+        """With `soundness`, it is true unless that finds a fault, whichever way its verdict goes."""
+        self.evidence, self.soundness = evidence, soundness
+        self.denied = False
+        """Whether it was false when it was last asked."""
         self.parts: list[Part] = []
         self.beside: list[Quantity] = []
         self.context = Context()
@@ -85,7 +88,9 @@ class Claim:
         return self
 
     def __bool__(self) -> bool:
-        return self.evidence is None or self.outcome.verdict != "refuted"
+        if self.evidence is not None:
+            self.denied = bool(self.soundness(self.outcome)) if self.soundness else self.outcome.verdict == "refuted"
+        return not self.denied
 
     def needs(self) -> list[Stage]:
         return list(dict.fromkeys(self.context.needs))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from deltaproof import sources
 from deltaproof.cache.entries import read_manifest
-from deltaproof.cache.stage import Stage
+from deltaproof.cache.stage import Stage, closure
 from deltaproof.cache.store import Store
 from deltaproof.errors import require
 from deltaproof.inputs import Model
@@ -55,17 +55,7 @@ def duration(seconds: float) -> str:
 
 def make_plan(stages: Iterable[Stage], store: Store) -> Plan:
     """Imports torch only if something is missing, to time this machine."""
-    found: dict[Stage, bool] = {}
-
-    def visit(stage: Stage) -> None:
-        if stage not in found:
-            cached = store.has(stage)
-            for need in () if cached else stage.needs():
-                visit(need)
-            found[stage] = cached
-
-    for stage in stages:
-        visit(stage)
+    found = {stage: store.has(stage) for stage in closure(stages, stop=store.has)}
     missing = [stage for stage, cached in found.items() if not cached]
     wanted = {store.intent(stage) for stage in found}
 

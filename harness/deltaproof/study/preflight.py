@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import torch
+
 from deltaproof import progress
 from deltaproof.cache.stage import Stage, parts
 from deltaproof.cache.store import Store
@@ -20,7 +22,16 @@ from deltaproof.train.recipes import Drafts, Pairs, Recipe, Rollouts
 from deltaproof.train.run import train
 
 
-def check_inputs(stages: Sequence[Stage], store: Store) -> None:
+def check(stages: Sequence[Stage], store: Store, rehearsal: bool = False) -> None:
+    _load_inputs(stages, store)
+    if rehearsal:
+        _rehearse(stages, store)
+    # Under xdist this process trains nothing, and must leave its card to a worker.
+    load_classifier.cache_clear()
+    torch.cuda.empty_cache()
+
+
+def _load_inputs(stages: Sequence[Stage], store: Store) -> None:
     hardware = detect(store.device)
     rewards = dict.fromkeys(reward for stage in stages for reward in parts(stage, Reward))
     for reward in rewards:
@@ -41,7 +52,7 @@ def check_inputs(stages: Sequence[Stage], store: Store) -> None:
             load_saes(saes, policy.network.config.num_hidden_layers, policy.network.config.hidden_size, store)
 
 
-def rehearse(stages: Sequence[Stage], store: Store) -> None:
+def _rehearse(stages: Sequence[Stage], store: Store) -> None:
     """Take two steps of each method on each model, and keep nothing."""
     recipes = {(stage.base, stage.method): stage for stage in reversed(stages) if isinstance(stage, Recipe)}
     for recipe in recipes.values():

@@ -51,6 +51,9 @@ class Quantity:
     def label(self) -> str:
         return f"{self.measure}, {self.subject}" if self.subject else self.measure
 
+    def named(self, label: str) -> Self:
+        return replace(self, subject="", measure=label)
+
     def __sub__(self, other: Self) -> Self:
         return self._combine(other, "−", operator.sub)
 

@@ -49,7 +49,11 @@ class Runs(Group):
             return np.mean([records.alignment(getattr(first, r)[:, :k], getattr(second, r)[:, :k]) for r in roles], 0)
 
         key, measure = f"{role or 'mean'}_alignment_{k}", f"top-{k} {ROLES[role] + ' ' if role else ''}alignment"
-        return ByLayer(self, key, measure, _directions, values, other)
+        return ByLayer(self.beside(other), key, measure, _directions, values, other.beside(self))
+
+    def alignment_between_seeds(self) -> Quantity | Context:
+        """The most that two methods could share. One seed has none to show."""
+        return self.alignment(self).mean() if len(self.recipes) > 1 else Context()
 
     def chance_alignment(self) -> Quantity:
         """The top-5 alignment of these runs with random orthonormal directions."""
@@ -144,7 +148,9 @@ class Runs(Group):
         def values(first: records.FeaturesRecord, second: records.FeaturesRecord) -> records.Array:
             return records.jaccard(first.top, second.top)
 
-        return ByLayer(self, "overlap", "pairwise Jaccard", _features, values, other, self._sae_gate())
+        return ByLayer(
+            self.beside(other), "overlap", "pairwise Jaccard", _features, values, other.beside(self), self._sae_gate()
+        )
 
     def changed(self) -> Quantity:
         """One more than the number of changed features in the last layer, so that a ratio is always defined."""

@@ -1,0 +1,18 @@
+"""What a study and the plugin agree on."""
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from deltaproof.report.description import Description
+
+
+@pytest.hookspec(firstresult=True)
+def pytest_deltaproof_description(config: pytest.Config) -> "Description | None":
+    """Describe the study that this run judges: its profile, its notices, and its tables and figures."""
+
+
+def is_claim(item: pytest.Item) -> bool:
+    """Whether a test uses our `claim` fixture, and not somebody else's of the same name."""
+    return "deltaproof_claim" in getattr(item, "fixturenames", ())

@@ -1,0 +1,45 @@
+"""Gathering the claims' entries in the controlling process, and ending the run with a report."""
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+from deltaproof.plugin.hooks import is_claim
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from deltaproof.report.model import Report
+
+
+class Recorder:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.entries: dict[str, str] = {}
+        self.deselected = False
+        self.other_failures = False
+        self.written: tuple[Report, Path] | None = None
+
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        self.deselected |= any(map(is_claim, items))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if entry := getattr(report, "deltaproof", None):
+            self.entries[report.nodeid] = entry
+        else:
+            self.other_failures |= report.failed
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self.entries:
+            from deltaproof.plugin import ending
+
+            self.written = ending.write(session, list(self.entries.values()), self.deselected)
+            session.exitstatus = ending.exit_status(session.exitstatus, self.written[0], self.other_failures)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self.written:
+            from deltaproof.report import terminal
+
+            terminalreporter.write_sep("=", "verdicts")
+            terminalreporter.write_line(terminal.render(*self.written))

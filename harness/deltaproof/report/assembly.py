@@ -1,0 +1,66 @@
+"""From the tests' entries to one report, which does not depend on the order in which they finished."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from deltaproof.cache.lock import Lock
+from deltaproof.report.curves import training_charts
+from deltaproof.report.description import Description
+from deltaproof.report.model import Entry, Failure, Provenance, Report, Result
+from deltaproof.study.exhibits import Example, Run, SAEFit, Series
+
+T = TypeVar("T")
+
+
+def assemble(
+    entries: Sequence[Entry], study: Description, lock: Lock, *, filtered: bool, interrupted: bool, recorded: bool
+) -> Report:
+    entries = sorted(entries, key=lambda entry: entry.position)
+    claims = _of_kind((entry.result for entry in entries), Result)
+    errors = _of_kind((entry.result for entry in entries), Failure)
+    order = list(dict.fromkeys([*study.families, *(claim.family for claim in claims)]))
+    present = {claim.family for claim in claims}
+    exhibits = list(dict.fromkeys(exhibit for entry in entries for exhibit in entry.exhibits))
+    runs = _of_kind(exhibits, Run)
+    report = Report(
+        profile=study.profile,
+        title=study.title,
+        notice=study.notice,
+        scope=study.scope,
+        closing=study.closing,
+        is_evidence=study.soundness is None,
+        filtered=filtered or not (interrupted or errors or present >= set(study.families)),
+        interrupted=interrupted,
+        recorded=recorded,
+        readings=dict(study.readings),
+        families={name: study.families.get(name, name) for name in order if name in present},
+        claims=sorted(claims, key=lambda claim: order.index(claim.family)),
+        errors=errors,
+        runs=runs,
+        saes=_of_kind(exhibits, SAEFit),
+        examples=_of_kind(exhibits, Example),
+        series=_of_kind(exhibits, Series),
+        provenance=_provenance(entries, runs, lock),
+    )
+    charts = study.charts(report) + training_charts(report)
+    return report.model_copy(
+        update={"deviations": study.deviations(report), "tables": study.tables(report), "charts": charts}
+    )
+
+
+def _of_kind(values: Iterable[object], kind: type[T]) -> list[T]:
+    return [value for value in values if isinstance(value, kind)]
+
+
+def _provenance(entries: Sequence[Entry], runs: list[Run], lock: Lock) -> Provenance:
+    intents = sorted({intent for entry in entries for intent in entry.stages})
+    pins = [lock.pins[intent] for intent in intents if intent in lock.pins]
+    libraries = dict.fromkeys(library for pin in pins for library in pin.versions)
+    return Provenance(
+        versions={name: sorted({pin.versions[name] for pin in pins if name in pin.versions}) for name in libraries},
+        inputs=dict(sorted(item for entry in entries for item in entry.inputs.items())),
+        devices=sorted({pin.device for pin in pins}),
+        arithmetic=sorted({run.arithmetic for run in runs}),
+        seeds=sorted({run.seed for run in runs}),
+        seconds=round(sum(pin.seconds for pin in pins), 2),
+    )

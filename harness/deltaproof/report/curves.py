@@ -1,0 +1,59 @@
+"""From the runs' series to the lines of a chart."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from deltaproof.report.model import Chart, Line, Panel, Report
+from deltaproof.study.exhibits import Cell, Series
+from deltaproof.study.group import finite
+
+LOGGED = {
+    "training_reward": "reward of each step's samples",
+    "training_kl": "KL from base per token, as logged",
+    "training_margin": "DPO's reward margin",
+}
+
+
+def lines(report: Report, measure: str, wanted: Callable[[Cell], bool]) -> list[Line]:
+    """One line for each cell, or pair of cells, that has this measure."""
+    found: dict[tuple[Cell, ...], list[Series]] = defaultdict(list)
+    for series in report.series:
+        cells = (series.cell, series.versus) if series.versus else (series.cell,)
+        if series.measure == measure and all(map(wanted, cells)):
+            found[cells].append(series)
+    return sorted((_line(cells, seeds) for cells, seeds in found.items()), key=lambda line: line.label)
+
+
+def _line(cells: tuple[Cell, ...], seeds: Sequence[Series]) -> Line:
+    length = min(len(series.x) for series in seeds)
+    values = np.array([series.y[:length] for series in seeds], dtype=float)
+    y, low, high = (list(map(finite, curve)) for curve in (values.mean(0), values.min(0), values.max(0)))
+    return Line(
+        label="–".join(map(str, cells)) + ", one seed" * (len(seeds) == 1 and seeds[0].seed is not None),
+        methods=tuple(cell.method for cell in cells),
+        x=list(seeds[0].x[:length]),
+        y=y,
+        low=low,
+        high=high,
+        style="dashed" if any(cell.control for cell in cells) else "solid",
+    )
+
+
+def training_charts(report: Report) -> list[Chart]:
+    """The logs of each model, task and length, for the runs that are no control."""
+    charts = []
+    for setting in dict.fromkeys((run.model, run.task, run.steps) for run in report.runs if not run.control):
+
+        def wanted(cell: Cell, setting: tuple[str, str, int] = setting) -> bool:
+            return (cell.model, cell.task, cell.steps) == setting and not cell.control
+
+        panels = [
+            Panel(title=title, x_label="step", y_label="", lines=found)
+            for measure, title in LOGGED.items()
+            if (found := lines(report, measure, wanted))
+        ]
+        caption = "With dropout on, the logged KL holds dropout's noise too. The table of runs has the KL without it."
+        charts.append(Chart(title="Training: {}, {}, {} steps".format(*setting), caption=caption, panels=panels))
+    return charts

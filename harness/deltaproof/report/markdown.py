@@ -1,0 +1,51 @@
+"""The report as Markdown."""
+
+import re
+
+from deltaproof.progress import printable
+from deltaproof.report import tables, words
+from deltaproof.report.model import Report, Table
+
+MARKUP = re.compile(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=//)")
+ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def text(value: str) -> str:
+    """Text that a Markdown renderer shows as it is, on one line and inside one cell."""
+    return MARKUP.sub(r"\\\g<0>", printable(value)).translate(ENTITIES)
+
+
+def grid(table: Table) -> str:
+    rows = [list(map(text, table.header)), ["---"] * len(table.header), *(list(map(text, row)) for row in table.rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def render(report: Report) -> str:
+    blocks = [f"# {text(report.title)}", *(f"**{text(warning)}**" for warning in words.warnings(report))]
+    blocks += [f"Profile: {text(report.profile)}. {text(report.notice)}", text(words.tally(report))]
+    for line in words.headlines(report):
+        details = [*map(words.measured, line.figures), *line.caveats]
+        details += [f"control for “{control.explanation}”: {control.meaning}" for control in line.controls]
+        blocks.append(f"**{text(line.sentence)}**\n\n{_bullets(details)}")
+    if report.deviations:
+        blocks += ["## Differences from the paper's set-up", _bullets(report.deviations)]
+    for family, title in report.families.items():
+        claims = report.family(family)
+        notes = [
+            f"{claim.id}: {note}"
+            for claim in claims
+            for note in filter(None, [claim.reason, *claim.flags, *map(words.measured, claim.beside)])
+        ]
+        notes += [f"control for “{c.explanation}”: {c.meaning}" for c in words.controls(report, family)]
+        table = tables.verdicts(claims)
+        blocks += [f"## {text(family)}: {text(title)}", grid(table) if table.rows else "", _bullets(notes)]
+    for table in [tables.errors(report), *report.tables, *tables.appendix(report)]:
+        if table.rows:
+            blocks += [f"## {text(table.title)}", grid(table), text(table.note)]
+    commands = "\n".join(f"    {printable(claim.command)}" for claim in report.claims if claim.parts)
+    blocks += ["## Repeating a claim", commands, text(report.closing)]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _bullets(items: list[str]) -> str:
+    return "\n".join(f"- {text(item)}" for item in items)

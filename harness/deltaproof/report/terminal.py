@@ -1,0 +1,53 @@
+"""The verdict table and the plan, for a terminal."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from tabulate import tabulate
+
+from deltaproof.progress import printable
+from deltaproof.report import tables, words
+from deltaproof.report.model import Report
+from deltaproof.study.plan import Plan, duration
+
+
+def render(report: Report, folder: Path) -> str:
+    table = tables.verdicts(report.claims)
+    header, *rows = ([printable(cell) for cell in row[:1] + row[2:]] for row in [table.header, *table.rows])
+    gains = (f"{run} {run.gain:+.3f}" for run in report.runs)
+    notes = [
+        *(f"! {flag}." for flag in dict.fromkeys(flag for claim in report.claims for flag in claim.flags)),
+        *_reasons(report),
+        *(f"Error in {error.id}: {error.message}" for error in report.errors),
+        f"Reward gains: {', '.join(gains)}." if 0 < len(report.runs) <= 6 else "",
+        *(f"{caveat}." for line in words.headlines(report) for caveat in line.caveats if "turns on" in caveat),
+        *(f"Differs from the paper: {deviation}" for deviation in report.deviations),
+        words.tally(report),
+        f"Report: {folder / 'report.html'}, with report.md and report.json beside it.",
+        report.closing,
+    ]
+    above, below = (
+        "\n".join(map(printable, filter(None, lines))) for lines in ([*words.warnings(report), report.notice], notes)
+    )
+    return "\n\n".join(filter(None, [above, tabulate(rows, header, disable_numparse=True) if rows else "", below]))
+
+
+def _reasons(report: Report) -> list[str]:
+    """Why claims were not run, or met a shut gate, by family."""
+    families: dict[str, Counter[str]] = defaultdict(Counter)
+    for claim in report.claims:
+        if claim.verdict == "not_run" or any(part.gate_shut for part in claim.parts):
+            families[f"{words.VERDICTS[claim.verdict].capitalize()}: {claim.reason}"][claim.family] += 1
+    return [
+        f"{reason} ({', '.join(f'{count} of {family}' for family, count in counts.items())})."
+        for reason, counts in families.items()
+    ]
+
+
+def render_plan(plan: Plan) -> str:
+    rows = [["cached", printable(stage.label), "", "", ""] for stage in plan.cached]
+    rows += [
+        ["to do", printable(task.stage.label), duration(task.seconds), f"{task.disk / 1e6:.0f} MB", task.changed]
+        for task in plan.tasks
+    ]
+    return f"{tabulate(rows, ['', 'stage', 'time', 'disk', 'why again'], disable_numparse=True)}\n\n{plan.summary()}"

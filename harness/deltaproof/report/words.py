@@ -1,0 +1,109 @@
+"""The wording that every format shares: numbers, verdicts, notices and headlines."""
+
+from typing import NamedTuple
+
+from deltaproof.judge.verdicts import Verdict, worst
+from deltaproof.report.model import Report, Result
+from deltaproof.study.judging import Figure
+
+VERDICTS = {"reproduced": "reproduced", "refuted": "refuted", "inconclusive": "inconclusive", "not_run": "not run"}
+HEADLINES = {"reproduced": "Held", "refuted": "Did not hold", "inconclusive": "Left open", "not_run": "Not run"}
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.1f}" if abs(value) >= 100 else f"{value:#.3g}"
+
+
+def interval(figure: Figure) -> str:
+    return "–" if figure.low is None and figure.high is None else f"[{number(figure.low)}, {number(figure.high)}]"
+
+
+def seeds(count: int) -> str:
+    return "one seed" if count == 1 else f"{count} seeds"
+
+
+def measured(figure: Figure) -> str:
+    return f"{figure.label}: {number(figure.estimate)} {interval(figure).strip('–')}".strip() + (
+        " (one seed)" * (figure.seeds == 1)
+    )
+
+
+def outcome(result: Result, scope: str) -> str:
+    """A verdict with its numbers, for pytest's own output."""
+    parts = [
+        f"{measured(part)}, rule {part.rule}" + (f", paper {number(part.paper)}" if part.paper is not None else "")
+        for part in result.parts
+    ]
+    verdict = f"{VERDICTS[result.verdict]} {scope if result.parts else ''}".strip()
+    return f"{verdict}: " + "; ".join(filter(None, [*parts, result.reason, *result.flags]))
+
+
+def tally(report: Report) -> str:
+    counts = ", ".join(f"{count} {VERDICTS[verdict]}" for verdict, count in report.counts.items())
+    return f"Of {len(report.claims)} claims {report.scope}".strip() + f": {counts}."
+
+
+def warnings(report: Report) -> list[str]:
+    """What a reader must know before any verdict."""
+    notes = {
+        "This run was filtered: it judges only some of the claims.": report.filtered,
+        "This run was interrupted before it had judged every claim.": report.interrupted,
+        f"{len(report.errors)} claims ended in an error and have no verdict.": bool(report.errors),
+        "Recorded evidence: these measurements come from an export, and nothing was trained here.": report.recorded,
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+class Control(NamedTuple):
+    explanation: str
+    verdict: Verdict
+    meaning: str
+    figures: list[Figure]
+
+
+class Headline(NamedTuple):
+    family: str
+    verdict: Verdict
+    sentence: str
+    figures: list[Figure]
+    controls: list[Control]
+    caveats: list[str]
+
+
+def headlines(report: Report) -> list[Headline]:
+    found = []
+    for family in report.families:
+        if claims := [claim for claim in report.family(family) if claim.headline]:
+            verdict = worst(claim.verdict for claim in claims)
+            opening = f"{HEADLINES[verdict]} {report.scope if verdict != 'not_run' else ''}".strip()
+            figures: list[Figure] = [part for claim in claims for part in claim.parts]
+            caveats = [*_turning_points(report, family, verdict), *dict.fromkeys(f for c in claims for f in c.flags)]
+            sentence = f"{opening}: “{claims[0].statement}”"
+            found.append(Headline(family, verdict, sentence, figures, controls(report, family), caveats))
+    return found
+
+
+def controls(report: Report, family: str) -> list[Control]:
+    """A family's controls, with the tests of one rival explanation taken together."""
+    meanings = {"reproduced": "holds", "refuted": "fails", "inconclusive": "open", "not_run": "not run"}
+    grouped: dict[str, list[Result]] = {}
+    for claim in report.controls(family):
+        assert claim.rival
+        grouped.setdefault(claim.rival.explanation, []).append(claim)
+    verdicts = {explanation: worst(claim.verdict for claim in claims) for explanation, claims in grouped.items()}
+    return [
+        Control(name, verdicts[name], meanings[verdicts[name]], [part for claim in claims for part in claim.parts])
+        for name, claims in grouped.items()
+    ]
+
+
+def _turning_points(report: Report, family: str, verdict: Verdict) -> list[str]:
+    settings = {claim.rival.explanation: claim.rival.setting for claim in report.controls(family) if claim.rival}
+    return [
+        f"This result turns on a setting that the paper does not state: it is {verdict} on our reading, and "
+        f"{control.verdict} with {settings[control.explanation]} ({'; '.join(map(measured, control.figures))})"
+        for control in controls(report, family)
+        if settings[control.explanation] and {verdict, control.verdict} == {"reproduced", "refuted"}
+    ]
