@@ -1,0 +1,1 @@
+"""The paper's claims, one file for each family."""

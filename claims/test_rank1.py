@@ -1,0 +1,26 @@
+"""§4.2: cut every weight delta to its top k directions, and see how much of the reward gain is left."""
+
+import pytest
+
+RANKS = (1, 3, 5, 10, 20, 50)
+
+
+@pytest.mark.parametrize(
+    ("k", "floor"), [pytest.param(1, 0.90, marks=pytest.mark.headline), (3, 0.95)], ids=["k1", "k3"]
+)
+def test_dpo_recovery(study, paper, claim, k, floor):
+    """The top directions of each weight delta carry DPO's behaviour (§4.2)."""
+    dpo = study.runs("dpo")
+    assert claim(dpo.recovery(k), paper=paper.recovery["dpo", k], beside=[dpo.ablation(RANKS)]).at_least(floor)
+
+
+def test_dpo_recovers_more(study, paper, claim):
+    """One direction recovers more of DPO's behaviour than of GRPO's (§4.2)."""
+    lead = study.runs("dpo").recovery(1) - study.runs("grpo").recovery(1)
+    assert claim(lead, paper=paper.recovery["dpo", 1] - paper.recovery["grpo", 1]).above(0)
+
+
+def test_grpo_needs_many(study, claim):
+    """GRPO needs 50 directions: twenty are not enough (§4.2)."""
+    grpo = study.runs("grpo")
+    assert claim(grpo.recovery(20), beside=[grpo.ablation(RANKS)]).below(0.95)
