@@ -14,7 +14,7 @@ import torch
 
 from deltaproof.errors import InputError, require
 
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX = 1, -1, -4
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,7 @@ def _keep_freed_memory() -> None:
     """glibc hands large blocks back to the kernel, which then faults every page in again on the next step."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
+        libc.mallopt(M_MXFAST, 0)  # or slivers of freed memory keep large blocks from merging
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 

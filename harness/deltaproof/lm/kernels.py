@@ -1,17 +1,21 @@
 """Faster equivalents for a few layers of an ordinary transformers model. None changes its state dict."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import torch
 from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
+from deltaproof.lm import attention
 from deltaproof.lm.loading import Network
 
 Dense = nn.Linear | Conv1D
+
+PACKED_FOR_ROWS = 64
+PLAIN_ATTENTION = {"gpt2", "llama", "qwen3", "bert", "distilbert", "roberta"}
+"""The architectures on which `attention.attend` is tested."""
 
 
 def matrix(layer: Dense) -> Tensor:
@@ -19,23 +23,26 @@ def matrix(layer: Dense) -> Tensor:
     return layer.weight.T if isinstance(layer, Conv1D) else layer.weight
 
 
-def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`linear`, with the weight as the left operand for few rows on a CPU, where that is nearly twice as fast."""
-    rows = x.reshape(-1, x.shape[-1]).to(weight.dtype)
-    if x.is_cuda or len(rows) > 512:
-        out = nn.functional.linear(rows, weight, bias)
-    else:
-        out = (weight @ rows.T if bias is None else torch.addmm(bias[:, None], weight, rows.T)).T.contiguous()
-    return out.view(*x.shape[:-1], -1)
+def projection(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+    """`linear` for many calls without gradients. On a CPU the weight is packed once, and not at every call."""
+    if weight.is_cuda or weight.dtype == torch.float64 or not torch.backends.mkldnn.is_available():
+        return lambda x: nn.functional.linear(x.to(weight.dtype), weight, bias)
+    packed, dtype = torch.ops.mkldnn._reorder_linear_weight(weight, PACKED_FOR_ROWS), weight.dtype
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), packed, bias, "none", [], "")
+
+
+def _freeze(body: nn.Module, dtype: torch.dtype) -> Iterator[Dense]:
+    for layer in body.modules():
+        if isinstance(layer, Dense):
+            bias = None if layer.bias is None else layer.bias.detach().to(dtype)
+            layer.forward = projection(matrix(layer).detach().to(dtype), bias)  # type: ignore[assignment]
+            yield layer
 
 
 @contextmanager
 def frozen(body: nn.Module, dtype: torch.dtype) -> Iterator[None]:
-    """Cast and lay out each matrix once for many passes without gradients. Autocast would cast at every token."""
-    layers = [layer for layer in body.modules() if isinstance(layer, Dense)]
-    for layer in layers:
-        bias = None if layer.bias is None else layer.bias.detach().to(dtype)
-        layer.forward = partial(project, weight=matrix(layer).detach().to(dtype).contiguous(), bias=bias)
+    """Cast and pack each matrix once for many passes without gradients. Autocast would cast at every token."""
+    layers = list(_freeze(body, dtype))
     try:
         yield
     finally:
@@ -44,24 +51,20 @@ def frozen(body: nn.Module, dtype: torch.dtype) -> Iterator[None]:
 
 
 def fix(body: nn.Module, dtype: torch.dtype) -> None:
-    """Hold the matrices of a model that will never be trained in the arithmetic's type alone."""
-    for layer in body.modules():
-        if isinstance(layer, Dense):
-            layer.to(dtype)
+    """Freeze for good a model that will never be trained, and give up its float32 matrices."""
+    for layer in _freeze(body, dtype):
+        layer.weight.data = layer.weight.new_empty(0)
 
 
 class CheapDropout(nn.Dropout):
-    """Dropout that cuts four 16-bit draws from each random word, where torch's CPU kernel makes one."""
-
     def forward(self, input: Tensor) -> Tensor:
-        if input.is_cuda or not self.training or not 0 < self.p < 1:
-            return super().forward(input)
-        words = torch.empty((input.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-        draws = words.view(torch.int16)[: input.numel()].view(input.shape)
-        return (input * (draws >= round(self.p * 2**16) - 2**15)).mul_(1 / (1 - self.p))
+        ours = self.training and 0 < self.p < 1 and not input.is_cuda
+        return attention.drop(input, self.p) if ours else super().forward(input)
 
 
 def streamline(network: Network) -> None:
+    if network.config._attn_implementation == "sdpa" and network.config.model_type in PLAIN_ATTENTION:
+        network.set_attn_implementation(attention.NAME)
     for parent in list(network.modules()):
         for name, child in parent.named_children():
             if isinstance(child, NewGELUActivation):

@@ -30,6 +30,8 @@ class Policy:
         limit = getattr(config, "max_position_embeddings", tokens)
         require(tokens <= limit, f"The model reads at most {limit} tokens, not {tokens}; pass another to --model.")
         require(self.stops, "The model has no end-of-text token; pass a causal language model to --model.")
+        masks = config._attn_implementation != "eager"
+        require(masks, f"{config.model_type} models take no boolean mask; pass a GPT-2, Llama or Qwen3 to --model.")
         with torch.no_grad():
             probe = torch.arange(4, device=self.hardware.device)[None]
             logits = self.network(probe).logits
@@ -43,7 +45,12 @@ class Policy:
         the offset, and changes neither the softmax nor its gradient.
         """
         weight = self.head.weight.detach()
-        return weight if self.hardware.dtype == torch.float32 else (weight - weight.mean(0)).to(self.hardware.dtype)
+        if self.hardware.dtype == torch.float32:
+            return weight
+        mean, head = weight.mean(0), torch.empty_like(weight, dtype=self.hardware.dtype)
+        for rows, out in zip(weight.split(1024), head.split(1024), strict=True):  # never a second float32 copy
+            out.copy_(rows - mean)
+        return head
 
     def hidden(self, **inputs: Any) -> Tensor:
         with self.hardware.autocast():

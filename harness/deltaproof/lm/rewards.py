@@ -11,6 +11,7 @@ from deltaproof import progress
 from deltaproof.errors import require
 from deltaproof.inputs import Reward
 from deltaproof.lm.hardware import Hardware
+from deltaproof.lm.kernels import fix, streamline
 from deltaproof.lm.loading import load_network, load_tokenizer
 
 
@@ -19,6 +20,8 @@ class Classifier:
         option = reward.model.remedy
         self.network = load_network(folder, AutoModelForSequenceClassification, option).to(hardware.device)
         self.tokenizer, self.hardware, self.avoid = load_tokenizer(folder, option), hardware, reward.avoid
+        streamline(self.network)
+        fix(self.network.base_model, hardware.dtype)
         config = self.network.config
         labels = {name.lower(): index for index, name in config.id2label.items()}
         known = ", ".join(config.id2label.values())

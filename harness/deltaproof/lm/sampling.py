@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 from transformers.cache_utils import Cache, DynamicLayer
 
 from deltaproof import progress
-from deltaproof.lm.kernels import frozen, has_dropout
+from deltaproof.lm import attention
+from deltaproof.lm.kernels import frozen, has_dropout, projection
 from deltaproof.lm.policy import Policy
 
 Tokens = list[int]
@@ -45,32 +47,34 @@ def sample(policy: Policy, prompts: Sequence[Tokens], length: int, stream: Strea
     size = policy.hardware.rows_that_fit(8 * (cached + config.vocab_size))
     size = -(-len(prompts) // -(-len(prompts) // size))  # equal batches: a short last one would run slowly
     samples = []
-    with torch.no_grad(), frozen(policy.body, policy.hardware.dtype):
-        head = policy.head_matrix()
+    with torch.inference_mode(), frozen(policy.body, policy.hardware.dtype):
+        vocabulary = _Vocabulary(policy.head_matrix())
         for start in progress.track(range(0, len(prompts), size), "sampling"):
             batch = prompts[start : start + size]
-            shape = length, BLOCK + -(-len(head) // BLOCK)
+            shape = length, BLOCK + vocabulary.blocks
             noise = torch.from_numpy(np.stack([stream.noise(start + row, shape) for row in range(len(batch))]))
-            tokens, logprobs = _decode(policy, head, batch, noise.to(head.device), close)
+            tokens, logprobs = _decode(policy, vocabulary, batch, noise.to(policy.hardware.device), close)
             for row, values in zip(tokens.tolist(), logprobs.tolist(), strict=True):
                 end = next((index + 1 for index, token in enumerate(row) if token in policy.stops), len(row))
                 samples.append(Sample(row[:end], values[:end]))
     return samples
 
 
-def _decode(policy: Policy, head: Tensor, prompts: Sequence[Tokens], noise: Tensor, close: bool) -> list[Tensor]:
+def _decode(
+    policy: Policy, vocabulary: "_Vocabulary", prompts: Sequence[Tokens], noise: Tensor, close: bool
+) -> list[Tensor]:
     """The token loop. It never reads a value back, so a GPU is not waited for."""
     steps, width = noise.shape[1] + close, max(map(len, prompts))
     padded = torch.tensor([[-1] * (width - len(prompt)) + prompt for prompt in prompts])
-    ragged, padded = bool((padded < 0).any()), padded.to(head.device)
-    visible = torch.nn.functional.pad(padded >= 0, (0, steps), value=True)
+    padded, slots = padded.to(noise.device), torch.arange(width + steps, device=noise.device)
+    visible = pad(padded >= 0, (0, steps), value=True)
     positions = (visible.cumsum(1) - 1).clamp(min=0)
-    cache = Cache(layers=[_Preallocated(width + steps) for _ in range(policy.network.config.num_hidden_layers)])
+    cache = Cache(layers=[_Preallocated(len(slots)) for _ in range(policy.network.config.num_hidden_layers)])
 
     def advance(tokens: Tensor, start: int, rows: Tensor | slice = slice(None)) -> Tensor:
-        end = start + tokens.shape[1]
-        mask = visible[rows, :end] if ragged else None
-        inputs = {"input_ids": tokens[rows], "position_ids": positions[rows, start:end], "attention_mask": mask}
+        new = slice(start, start + tokens.shape[1])
+        mask = (visible[rows, None, None] & (slots < slots[new, None])) | (slots == slots[new, None])
+        inputs = {"input_ids": tokens[rows], "position_ids": positions[rows, new], "attention_mask": mask}
         return policy.hidden(**inputs, past_key_values=cache, use_cache=True)[:, -1]
 
     if has_dropout(policy.network):
@@ -78,22 +82,21 @@ def _decode(policy: Policy, head: Tensor, prompts: Sequence[Tokens], noise: Tens
     else:  # a prompt that is repeated is read once
         first = {tuple(prompt): row for row, prompt in enumerate(prompts)}
         place = {prompt: index for index, prompt in enumerate(first)}
-        copies = torch.tensor([place[tuple(prompt)] for prompt in prompts], device=head.device)
-        hidden = advance(padded.clamp(min=0), 0, torch.tensor(list(first.values()), device=head.device))[copies]
+        copies = torch.tensor([place[tuple(prompt)] for prompt in prompts], device=noise.device)
+        hidden = advance(padded.clamp(min=0), 0, torch.tensor(list(first.values()), device=noise.device))[copies]
         for layer in cache.layers:
             layer.select(copies)
 
-    vocabulary = _Vocabulary(head, len(prompts))
-    tokens, logprobs = [], []
+    tokens, chances = [], []
     for step in range(steps):
-        vocabulary.weigh(hidden)
+        weights = vocabulary.logits(hidden).softmax(1)
         closing = step == noise.shape[1]
-        token = torch.full_like(tokens[0], policy.stops[0]) if closing else vocabulary.draw(noise[:, step])
+        token = torch.full_like(tokens[0], policy.stops[0]) if closing else vocabulary.draw(weights, noise[:, step])
         tokens.append(token)
-        logprobs.append(vocabulary.logprob(token))
+        chances.append(weights.gather(1, token[:, None]))
         if step + 1 < steps:
             hidden = advance(token[:, None], width + step)
-    return [torch.stack(tokens, 1), torch.stack(logprobs, 1)]
+    return [torch.stack(tokens, 1), torch.cat(chances, 1).float().clamp(min=1e-37).log()]
 
 
 class _Vocabulary:
@@ -101,36 +104,24 @@ class _Vocabulary:
 
     The winner of a race is the largest weight / exponential noise. Two races need a hundredth of the random numbers
     of `torch.multinomial`'s one. Unlike an inverted cumulative sum, they give two similar models the same token
-    nearly every time, which narrows every paired interval. The table is [vocabulary, rows], the faster product.
+    nearly every time, which narrows every paired interval.
     """
 
-    def __init__(self, head: Tensor, rows: int) -> None:
-        self.head, self.columns = head, torch.arange(rows, device=head.device)
-        self.table = torch.zeros(-(-len(head) // BLOCK) * BLOCK, rows, device=head.device)
+    def __init__(self, head: Tensor) -> None:
+        padding = -len(head) % BLOCK
+        self.blocks = (len(head) + padding) // BLOCK
+        never = pad(head.new_zeros(len(head)), (0, padding), value=-1e4)
+        self.logits = projection(pad(head, (0, 0, 0, padding)), never)
 
-    def weigh(self, hidden: Tensor) -> None:
-        weights, self.hidden = self.table[: len(self.head)], hidden.to(self.head.dtype)
-        if self.head.dtype == weights.dtype:
-            torch.mm(self.head, self.hidden.T, out=weights)
-        else:
-            weights.copy_(self.head @ self.hidden.T)
-        self.peak = weights.amax(0)
-        # Below e^-60 a weight is never drawn, and denormal results would slow the exponential a hundredfold.
-        weights.sub_(self.peak).clamp_(min=-60).exp_()
-        self.blocks = self.table.view(-1, BLOCK, len(hidden)).sum(1).T
-
-    def draw(self, noise: Tensor) -> Tensor:
-        block = (self.blocks / noise[:, BLOCK:]).argmax(1)
-        inside = self.table.view(-1, BLOCK, len(noise))[block, :, self.columns]
+    def draw(self, weights: Tensor, noise: Tensor) -> Tensor:
+        weights = weights.view(len(noise), self.blocks, BLOCK)
+        block = (weights.sum(2) / noise[:, BLOCK:]).argmax(1)
+        inside = weights[torch.arange(len(noise), device=noise.device), block]
         return block * BLOCK + (inside / noise[:, :BLOCK]).argmax(1)
-
-    def logprob(self, tokens: Tensor) -> Tensor:
-        logits = (self.head[tokens].float() * self.hidden.float()).sum(1)
-        return logits - self.peak - self.blocks.sum(1).log()
 
 
 class _Preallocated(DynamicLayer):  # type: ignore[misc]
-    """A key-value cache that is written in place, where the default one is copied at every token."""
+    """A key-value cache that is written in place and read whole, under a mask: a slice of it would be copied."""
 
     def __init__(self, capacity: int) -> None:
         super().__init__()
@@ -139,14 +130,16 @@ class _Preallocated(DynamicLayer):  # type: ignore[misc]
     def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
         if not self.length:
             self.lazy_initialization(keys, values)
-            self.store = values.new_empty(2, *values.shape[:2], self.capacity, values.shape[3])
+            self.values = values.new_zeros(*values.shape[:2], self.capacity, values.shape[3])
+            # On a CPU the keys are stored transposed, as the product with a query reads them.
+            turned = values.dtype not in attention.FUSED_IS_FAST and not values.is_cuda
+            self.keys = values.new_zeros(self.values.mT.shape).mT if turned else torch.zeros_like(self.values)
         start, self.length = self.length, self.length + keys.shape[2]
-        self.store[0, :, :, start : self.length] = keys
-        self.store[1, :, :, start : self.length] = values
-        self.keys, self.values = self.store[:, :, :, : self.length]
+        self.keys[:, :, start : self.length] = keys
+        self.values[:, :, start : self.length] = values
         return self.keys, self.values
 
     def select(self, rows: Tensor) -> None:
-        filled = self.store[:, rows, :, : self.length]
+        keys, values = (held[rows, :, : self.length] for held in (self.keys, self.values))
         self.length = 0
-        self.update(*filled)
+        self.update(keys, values)

@@ -78,24 +78,26 @@ def _pack(groups: Sequence[Group], device: torch.device) -> _Packed:
 
 
 class _TokenLogprobs(torch.autograd.Function):
-    """Projection, log-softmax and gather in one buffer, which the backward pass turns into its own gradient."""
+    """Projection, softmax and gather in one buffer, which the backward pass turns into its own gradient."""
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, head: Tensor, targets: Tensor) -> Tensor:
         """`head` is `weight` as prepared for the arithmetic; the gradient goes to `weight`."""
         ctx.types = hidden.dtype, weight.dtype
         hidden = hidden.to(head.dtype)
-        table = (hidden @ head.T).float()
-        torch.log_softmax(table, 1, out=table)
+        table = hidden @ head.T
+        below_peak = table.gather(1, targets[:, None])[:, 0].float() - table.amax(1)
+        torch.softmax(table, 1, out=table)
         ctx.save_for_backward(hidden, head, targets, table)
-        return table.gather(1, targets[:, None])[:, 0]
+        # Taken from the likeliest token's probability, which cannot underflow as the target's own could.
+        return below_peak + table.amax(1).float().log()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         hidden, head, targets, table = ctx.saved_tensors
         # The floor keeps denormal numbers, which are slow on a CPU, out of the two products.
-        table.clamp_(min=-50).exp_()[torch.arange(len(targets), device=targets.device), targets] -= 1
-        table, scale = table.to(head.dtype), -grad[:, None]
+        table.clamp_(min=1e-22)[torch.arange(len(targets), device=targets.device), targets] -= 1
+        scale = -grad[:, None]
         to_hidden = (table @ head) * scale
         to_weight = table.T @ (hidden * scale).to(head.dtype)
         return to_hidden.to(ctx.types[0]), to_weight.to(ctx.types[1]), None, None

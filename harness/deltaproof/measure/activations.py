@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from deltaproof import progress
 from deltaproof.cache.stage import Workshop
 from deltaproof.lm.hardware import detect
+from deltaproof.lm.kernels import frozen
 from deltaproof.lm.loading import blocks
 from deltaproof.lm.policy import Policy
 from deltaproof.lm.prompts import openings, shuffled
@@ -43,16 +44,19 @@ def token_streams(policy: Policy, sequences: list[Tokens]) -> Iterator[tuple[Ten
         if block is layers[-1]:
             raise _LastBlockError
 
-    for start in progress.track(range(0, len(sequences), size), "activations"):
-        rows = [torch.tensor([first, *tokens]) for tokens in sequences[start : start + size]]
-        lengths = [len(row) - 1 for row in rows]
-        with ExitStack() as hooks, torch.no_grad(), suppress(_LastBlockError):
-            for block in layers:
-                hooks.enter_context(block.register_forward_pre_hook(record))
-            policy.hidden(input_ids=pad_sequence(rows, batch_first=True).to(policy.hardware.device), use_cache=False)
-        real = (torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]).to(policy.hardware.device)
-        yield torch.stack([stream[:, 1:][real] for stream in seen]).float(), lengths
-        seen.clear()
+    with frozen(layers[:-1], policy.hardware.dtype):
+        for start in progress.track(range(0, len(sequences), size), "activations"):
+            rows = [torch.tensor([first, *tokens]) for tokens in sequences[start : start + size]]
+            lengths = [len(row) - 1 for row in rows]
+            with ExitStack() as hooks, torch.no_grad(), suppress(_LastBlockError):
+                for block in layers:
+                    hooks.enter_context(block.register_forward_pre_hook(record))
+                policy.hidden(
+                    input_ids=pad_sequence(rows, batch_first=True).to(policy.hardware.device), use_cache=False
+                )
+            real = (torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]).to(policy.hardware.device)
+            yield torch.stack([stream[:, 1:][real] for stream in seen]).float(), lengths
+            seen.clear()
 
 
 def corpus_streams(variant: Variant, corpus: Corpus, shop: Workshop) -> Iterator[tuple[Tensor, list[int]]]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from deltaproof.cache.stage import Workshop
 from deltaproof.lm.hardware import detect
+from deltaproof.lm.kernels import projection
 from deltaproof.measure.deltas import weight_pairs
 from deltaproof.measure.records import DirectionsRecord, FactorsRecord, SpectraRecord
 from deltaproof.measure.specs import MAX_RANK, Checkpoint
@@ -27,12 +28,16 @@ class Spectrum(NamedTuple):
 
 def singular_values(delta: Tensor) -> Tensor:
     """In falling order. Squaring blurs the smallest ones, so float64 takes over when that would show."""
-    wide = delta if delta.shape[0] <= delta.shape[1] else delta.T
-    squares = torch.linalg.eigvalsh(wide @ wide.T).clamp(min=0).double()
+    squares = torch.linalg.eigvalsh(_gram(delta if delta.shape[0] <= delta.shape[1] else delta.T)).clamp(min=0).double()
     blurred = (squares + torch.finfo(delta.dtype).eps * squares[-1]).sqrt()
     if delta.dtype != torch.float64 and blurred.sum() > (1 + TOLERANCE) * squares.sqrt().sum():
         return singular_values(delta.double())
     return squares.sqrt().flip(0)
+
+
+def _gram(rows: Tensor) -> Tensor:
+    rows = rows.contiguous()
+    return projection(rows)(rows)
 
 
 def spectrum(delta: Tensor) -> Spectrum:
@@ -48,9 +53,9 @@ def _perplexity(weights: Tensor) -> float:
 def top_factors(delta: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """`left @ right.T` is the best rank-k approximation, and so is each pair of leading column ranges."""
     if delta.shape[0] >= delta.shape[1]:
-        right = torch.linalg.eigh(delta.T @ delta).eigenvectors[:, -k:].flip(1)
+        right = torch.linalg.eigh(_gram(delta.T)).eigenvectors[:, -k:].flip(1)
     else:
-        right = torch.linalg.qr(delta.T @ torch.linalg.eigh(delta @ delta.T).eigenvectors[:, -k:].flip(1)).Q
+        right = torch.linalg.qr(delta.T @ torch.linalg.eigh(_gram(delta)).eigenvectors[:, -k:].flip(1)).Q
     right = torch.nn.functional.pad(right, (0, k - right.shape[1]))
     return delta @ right, right
 

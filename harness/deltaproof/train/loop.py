@@ -24,6 +24,9 @@ AfterStep = Callable[[Stats], bool]
 def fit(recipe: Recipe, network: Network, shop: Workshop, hardware: Hardware, after_step: AfterStep) -> None:
     streamline(network)
     policy = Policy(network.train(recipe.dropout), load_tokenizer(shop.folder(recipe.base)), hardware)
+    # A tied embedding adds its few rows to the head's gradient, and needs no dense one of its own.
+    embedding = network.get_input_embeddings()
+    embedding.sparse = embedding.weight is policy.head.weight
     optimizer = make_optimizer(network.parameters(), recipe.learning_rate, hardware)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / recipe.steps)
     torch.manual_seed(recipe.seed)

@@ -129,7 +129,7 @@ def _pair_data(schedule: list[feed.Pair], tokenizer: Any) -> dict[str, Any]:
 
     def collator(examples: list[dict[str, Any]]) -> Any:
         columns = "prompt_ids", "chosen_ids", "rejected_ids"
-        return collate([dict(zip(columns, example["tokens"], strict=True)) for example in examples])
+        return collate([example | dict(zip(columns, example["tokens"], strict=True)) for example in examples])
 
     return {"data_collator": collator, "train_dataset": datasets.Dataset.from_list(rows)}
 
