@@ -1,0 +1,146 @@
+"""The fast engine against TRL, which is its oracle."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import ks_2samp
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from deltaproof.lm.hardware import Hardware, detect
+from deltaproof.lm.loading import load_network
+from deltaproof.lm.sampling import Sample
+from deltaproof.train import batches, loop, trl_engine
+from deltaproof.train.optimizer import OffloadedAdamW, make_optimizer
+from deltaproof.train.recipes import Drafts, Pairs, Recipe, Rollouts
+
+methods = pytest.mark.parametrize("method", ["dpo", "grpo", "rloo"])
+
+
+def make_recipe(model, method, prompts, reward, **changes):
+    data = Rollouts(prompts, reward, completion_tokens=10)
+    if method == "dpo":
+        data = Pairs(Drafts(model, prompts, 32, completion_tokens=10), reward, 32)
+    return replace(Recipe.standard(model, method, data), **changes)
+
+
+def moved(store, model, size=0.01):
+    """A policy some way from its reference, so that the KL terms have a gradient."""
+    network = load_network(store.folder(model))
+    torch.manual_seed(0)
+    for weight in network.parameters():
+        weight.data += size * torch.randn_like(weight)
+    return network
+
+
+def train(fit, recipe, network, store, hardware):
+    """Each step's statistics and its gradient before clipping."""
+    log, gradients = [], []
+
+    def record(*_):
+        gradients.append(torch.cat([weight.grad.flatten() for weight in network.parameters()]))
+
+    with register_optimizer_step_pre_hook(record):
+        fit(recipe, network, store, hardware, lambda stats: log.append(stats))
+    return log, gradients
+
+
+@pytest.fixture
+def same_samples(monkeypatch):
+    """Makes the fast engine replay the completions that TRL sampled before it."""
+    sampled = []
+    online_data = trl_engine._online_data
+
+    def recording(*arguments):
+        data = online_data(*arguments)
+        score = data["reward_funcs"]
+
+        def reward(completion_ids, **rest):
+            sampled.append([Sample(tokens, []) for tokens in completion_ids])
+            return score(completion_ids=completion_ids, **rest)
+
+        return data | {"reward_funcs": reward}
+
+    monkeypatch.setattr(trl_engine, "_online_data", recording)
+    monkeypatch.setattr(batches, "sample", lambda *_: sampled.pop(0))
+    return sampled
+
+
+def distance(ours, theirs):
+    return ((ours - theirs).norm() / theirs.norm()).item()
+
+
+@methods
+@pytest.mark.parametrize("micro_batch", [None, 2])
+@pytest.mark.usefixtures("no_bf16", "same_samples")
+def test_loss_and_gradients_equal_trls(store, model, prompts, reward, method, micro_batch):
+    changes = {"steps": 3, "dropout": False, "max_grad_norm": 1e9, "micro_batch": micro_batch}
+    recipe = make_recipe(model, method, prompts, reward, **changes)
+    theirs, ours = (train(fit, recipe, moved(store, model), store, detect("cpu")) for fit in (trl_engine.fit, loop.fit))
+    assert len(ours[1]) == len(theirs[1]) == 3
+    assert [step["loss"] for step in ours[0]] == pytest.approx([step["loss"] for step in theirs[0]], abs=1e-4)
+    assert max(map(distance, ours[1], theirs[1])) < 1e-4
+
+
+@methods
+@pytest.mark.usefixtures("no_bf16", "same_samples")
+def test_whole_runs_end_at_the_same_weights(store, gpt2, prompts, reward, method):
+    """Covers what one gradient cannot: clipping, the schedule and the optimizer."""
+    recipe = make_recipe(gpt2, method, prompts, reward, steps=6, dropout=False, learning_rate=1e-3, max_grad_norm=0.05)
+    deltas = []
+    for fit in (trl_engine.fit, loop.fit):
+        network = load_network(store.folder(gpt2))
+        weight = network.transformer.h[1].mlp.c_fc.weight
+        before = weight.detach().clone()
+        train(fit, recipe, network, store, detect("cpu"))
+        deltas.append(weight.detach() - before)
+    assert distance(*deltas) < 1e-3
+
+
+@pytest.mark.parametrize(("method", "names"), [("grpo", ["kl"]), ("rloo", ["kl", "clipped"])])
+@pytest.mark.usefixtures("no_bf16")
+def test_dropout_gives_trls_statistics_in_distribution(store, gpt2, prompts, reward, method, names):
+    recipe = make_recipe(gpt2, method, prompts, reward, steps=60, learning_rate=1e-12)
+    logs = [train(fit, recipe, moved(store, gpt2, 0), store, detect("cpu"))[0] for fit in (trl_engine.fit, loop.fit)]
+    for name in names:
+        theirs, ours = (np.array([step[name] for step in log]) for log in logs)
+        assert theirs.std() > 0
+        assert ks_2samp(ours, theirs).pvalue > 0.002
+        assert abs(ours.mean() - theirs.mean()) < 4 * theirs.std() * (2 / len(theirs)) ** 0.5
+
+
+@methods
+@pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="the processor has no bf16")
+def test_bf16_error_is_no_larger_than_trls(store, gpt2, prompts, reward, method, same_samples, monkeypatch):
+    """On a model whose logits share a large offset, as GPT-2's do."""
+    network = load_network(store.folder(gpt2))
+    network.transformer.wte.weight.data[:, -1] += 1
+    network.transformer.ln_f.bias.data[-1] = -100
+    folder = store.root / "offset"
+    network.save_pretrained(folder)
+    trl_engine.load_tokenizer(store.folder(gpt2)).save_pretrained(folder)
+    model = replace(gpt2, name=str(folder))
+    recipe = make_recipe(model, method, prompts, reward, steps=1, dropout=False, max_grad_norm=1e9)
+
+    def gradient(fit, dtype):
+        return train(fit, recipe, moved(store, model, 0.002), store, Hardware(torch.device("cpu"), dtype))[1][0]
+
+    theirs = gradient(trl_engine.fit, torch.bfloat16)
+    same_samples.extend(same_samples[:1])
+    ours, truth = gradient(loop.fit, torch.bfloat16), gradient(loop.fit, torch.float32)
+    assert distance(ours, truth) <= distance(theirs, truth)
+
+
+def test_offloaded_optimizer_takes_adamws_steps(exact):
+    torch.manual_seed(0)
+    plain = [torch.randn(5, 3, requires_grad=True), torch.randn(4, requires_grad=True)]
+    offloaded = [weight.detach().clone().requires_grad_() for weight in plain]
+    optimizers = make_optimizer(plain, 0.1, exact), OffloadedAdamW(offloaded, 0.1)
+    for _ in range(5):
+        for first, second in zip(plain, offloaded, strict=True):
+            first.grad = torch.randn_like(first)
+            second.grad = first.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(offloaded, plain)
