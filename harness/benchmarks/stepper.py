@@ -1,0 +1,74 @@
+"""A trainer in a process of its own, advanced one step at a time, so that its time and its memory are its alone."""
+
+import multiprocessing
+import re
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from deltaproof.cache.store import Store
+from deltaproof.lm import hardware
+from deltaproof.lm.loading import load_network
+from deltaproof.train import loop
+
+
+class Stepper:
+    def __init__(self, pipe):
+        self.pipe, self.peak = pipe, None
+
+    def step(self):
+        self.pipe.send("go")
+        self.peak = self.pipe.recv()
+
+
+@contextmanager
+def trainer(contender, recipe, store, **overrides):
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    arguments = theirs, contender, recipe, store.root, hardware.detect().dtype, overrides
+    process = context.Process(target=_train, args=arguments)
+    process.start()
+    theirs.close()
+    try:
+        yield Stepper(ours)
+    finally:
+        process.kill()
+        process.join()
+
+
+def _train(pipe, contender, recipe, root, dtype, overrides):
+    store, machine = Store(root, "benchmarks"), hardware.Hardware(torch.device("cpu"), dtype)
+    if contender != "TRL, defaults" or torch.cuda.is_available():
+        machine = hardware.detect()  # also tunes the allocator, which stock TRL does without
+    network = load_network(store.folder(recipe.base))
+
+    def after_step(stats):
+        pipe.send(_peak_memory())
+        return not pipe.recv()
+
+    pipe.recv()
+    if contender == "deltaproof":
+        return loop.fit(recipe, network, store, machine, after_step)
+    from deltaproof.train import trl_engine
+
+    if contender == "TRL, tuned":
+        overrides = _tune(recipe, network, machine) | overrides
+    return trl_engine.fit(recipe, network, store, machine, after_step, **overrides)
+
+
+def _tune(recipe, network, machine):
+    """The fastest settings found that train the same weights in the same arithmetic."""
+    if network.config.model_type == "gpt2":
+        for block in network.transformer.h:
+            block.mlp.act = torch.nn.GELU(approximate="tanh")
+    network.set_attn_implementation("eager" if machine.arithmetic == "bf16" else "sdpa")
+    reference = {"dtype": machine.dtype, "device_map": None, "attn_implementation": network.config._attn_implementation}
+    settings = {"gradient_checkpointing": False, "model_init_kwargs": reference}
+    return settings | ({"precompute_ref_log_probs": True} if recipe.method == "dpo" else {})
+
+
+def _peak_memory():
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated()
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

@@ -1,0 +1,21 @@
+"""The models, prompts and recipes that the benchmarks share."""
+
+from dataclasses import replace
+
+from deltaproof.inputs import Model, Prompts, Reward
+from deltaproof.study.costs import Shape
+from deltaproof.train.recipes import Drafts, Pairs, Recipe, Rollouts
+from fixtures.profiles import EMBEDDED_EVAL, SST2
+
+GPT2, SMOLLM = Model("openai-community/gpt2"), Model("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+def recipe(model, method, steps, prompt_tokens=8):
+    """The paper's batch."""
+    prompts, reward = Prompts(EMBEDDED_EVAL, prompt_tokens), Reward.parse(SST2)
+    data = Pairs(Drafts(model, prompts, 80), reward, 80) if method == "dpo" else Rollouts(prompts, reward)
+    return replace(Recipe.standard(model, method, data), steps=steps)
+
+
+def shapes(store):
+    return lambda model: Shape.read(store.folder(model) / "config.json")
