@@ -31,6 +31,6 @@ class Description:
     """Take two steps of each method on each model before the study begins."""
     soundness: Callable[[Outcome], str | None] | None = None
     """For a profile that tests the harness: a claim then passes unless this names a fault, whatever its verdict."""
-    deviations: Callable[[Report], list[str]] = lambda report: []  # noqa: E731
-    tables: Callable[[Report], list[Table]] = lambda report: []  # noqa: E731
-    charts: Callable[[Report], list[Chart]] = lambda report: []  # noqa: E731
+    deviations: Callable[[Report], list[str]] = lambda report: []
+    tables: Callable[[Report], list[Table]] = lambda report: []
+    charts: Callable[[Report], list[Chart]] = lambda report: []

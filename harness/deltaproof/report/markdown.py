@@ -25,18 +25,13 @@ def render(report: Report) -> str:
     blocks += [f"Profile: {text(report.profile)}. {text(report.notice)}", text(words.tally(report))]
     for line in words.headlines(report):
         details = [*map(words.measured, line.figures), *line.caveats]
-        details += [f"control for “{control.explanation}”: {control.meaning}" for control in line.controls]
+        details += map(_control, line.controls)
         blocks.append(f"**{text(line.sentence)}**\n\n{_bullets(details)}")
     if report.deviations:
         blocks += ["## Differences from the paper's set-up", _bullets(report.deviations)]
     for family, title in report.families.items():
         claims = report.family(family)
-        notes = [
-            f"{claim.id}: {note}"
-            for claim in claims
-            for note in filter(None, [claim.reason, *claim.flags, *map(words.measured, claim.beside)])
-        ]
-        notes += [f"control for “{c.explanation}”: {c.meaning}" for c in words.controls(report, family)]
+        notes = [*words.remarks(claims), *map(_control, words.controls(report, family))]
         table = tables.verdicts(claims)
         blocks += [f"## {text(family)}: {text(title)}", grid(table) if table.rows else "", _bullets(notes)]
     for table in [tables.errors(report), *report.tables, *tables.appendix(report)]:
@@ -45,6 +40,10 @@ def render(report: Report) -> str:
     commands = "\n".join(f"    {printable(claim.command)}" for claim in report.claims if claim.parts)
     blocks += ["## Repeating a claim", commands, text(report.closing)]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _control(control: words.Control) -> str:
+    return f"Rival: {control.explanation} ({control.meaning})."
 
 
 def _bullets(items: list[str]) -> str:

@@ -8,6 +8,7 @@ from deltaproof.study.judging import Figure
 
 VERDICTS = {"reproduced": "reproduced", "refuted": "refuted", "inconclusive": "inconclusive", "not_run": "not run"}
 HEADLINES = {"reproduced": "Held", "refuted": "Did not hold", "inconclusive": "Left open", "not_run": "Not run"}
+EFFECTS = {"smaller": "effect below paper's", "matches": "matches the paper", "larger": "effect above paper's"}
 
 
 def number(value: float | None) -> str:
@@ -38,6 +39,24 @@ def outcome(result: Result, scope: str) -> str:
     ]
     verdict = f"{VERDICTS[result.verdict]} {scope if result.parts else ''}".strip()
     return f"{verdict}: " + "; ".join(filter(None, [*parts, result.reason, *result.flags]))
+
+
+def by_statement(claims: list[Result]) -> dict[str, list[Result]]:
+    grouped: dict[str, list[Result]] = {}
+    for claim in claims:
+        grouped.setdefault(claim.statement, []).append(claim)
+    return grouped
+
+
+def remarks(claims: list[Result]) -> list[str]:
+    """What goes under some claims' numbers, each thing once."""
+    bases = dict.fromkeys(part.basis for claim in claims for part in claim.parts)
+    notes = [f"Intervals: {'; '.join(bases)}"] if bases else []
+    for claim in claims:
+        which = f" ({claim.id})" if claim.parts and len(claims) > 1 else ""
+        notes += [f"{VERDICTS[claim.verdict].capitalize()}{which}: {claim.reason}"] * bool(claim.reason)
+        notes += [*claim.flags, *(f"Beside it, {measured(figure)}" for figure in claim.beside)]
+    return [f"{note}." for note in dict.fromkeys(notes)]
 
 
 def tally(report: Report) -> str:
@@ -87,7 +106,12 @@ def headlines(report: Report) -> list[Headline]:
 
 def controls(report: Report, family: str) -> list[Control]:
     """A family's controls, with the tests of one rival explanation taken together."""
-    meanings = {"reproduced": "holds", "refuted": "fails", "inconclusive": "open", "not_run": "not run"}
+    meanings = {
+        "reproduced": "control passes",
+        "refuted": "control fails",
+        "inconclusive": "control open",
+        "not_run": "not run",
+    }
     grouped: dict[str, list[Result]] = {}
     for claim in report.controls(family):
         assert claim.rival

@@ -89,8 +89,7 @@ class Group:
                 lambda difference: difference, [[tuned - rewards(self.untuned(recipe, len(tuned)), evidence)]]
             )
             yield Run(
-                **dict(self.cell),
-                **{measure: finite(values.mean()) for measure, values in layers.items()},
+                **dict(self.cell) | {measure: finite(values.mean()) for measure, values in layers.items()},
                 seed=recipe.seed,
                 reward=tuned.mean(),
                 gain=gain.value,

@@ -30,6 +30,8 @@ class Finding(Figure):
 
     rule: str
     threshold: float | tuple[float, ...]
+    range: tuple[float | None, float | None]
+    """Where the rule holds; None for no bound."""
     is_ratio: bool
     paper: float | None
     effect: Effect | None
@@ -151,6 +153,7 @@ def _judge(part: Part, evidence: Evidence) -> Finding:
         **dict(_figure(quantity, estimate)),
         rule=str(rule),
         threshold=rule.bounds[0] if len(rule.bounds) == 1 else tuple(rule.bounds),
+        range=(finite(rule.low), finite(rule.high)),
         is_ratio=estimate.is_ratio,
         paper=paper,
         effect=effect(estimate.value, *estimate.interval, paper or 0, estimate.is_ratio) if comparable else None,

@@ -91,4 +91,5 @@ def _what_changed(stage: Stage, store: Store, wanted: set[str]) -> str:
     for intent, pin in store.lock.now.pins.items():
         if pin.label == label and intent not in wanted and (old := read_manifest(store.root / pin.entry)):
             changes.append([name for name in now | old.spec if now.get(name) != old.spec.get(name)])
-    return f"changed: {', '.join(min(changes, key=len))}" if changes else ""
+    nearest: list[str] = min(changes, key=len, default=[])
+    return f"changed: {', '.join(nearest)}" if nearest else ""

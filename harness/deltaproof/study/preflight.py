@@ -65,6 +65,6 @@ def _rehearse(stages: Sequence[Stage], store: Store) -> None:
 
 
 def _longest_sequence(stage: Stage) -> int:
-    sampled = [*parts((stage,), Drafts), *parts(stage, Rollouts), *parts(stage, Trial)]
+    sampled: list[Drafts | Rollouts | Trial] = [*parts((stage,), Drafts), *parts(stage, Rollouts), *parts(stage, Trial)]
     lengths = [spec.prompts.tokens + spec.completion_tokens for spec in sampled]
     return max([1, *lengths, *(corpus.tokens + 1 for corpus in parts(stage, Corpus))])
