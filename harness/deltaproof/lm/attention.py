@@ -43,7 +43,7 @@ def attend(
 
 
 def _product(rows: Tensor, matrices: Tensor) -> Tensor:
-    """`rows @ matrices`. For one row each, as in sampling, a weighted sum of the matrix's rows is three times faster."""
+    """`rows @ matrices`. For one row each, as in sampling, a weighted sum of rows is three times faster."""
     if rows.shape[2] > 1 or torch.is_grad_enabled() or not matrices.is_contiguous():
         return rows @ matrices
     table, weights = matrices.flatten(0, 2), rows.flatten(0, 2).to(matrices.dtype)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from transformers.pytorch_utils import Conv1D
 from deltaproof.lm import attention
 from deltaproof.lm.loading import Network
 
-Dense = nn.Linear | Conv1D
+Dense: TypeAlias = nn.Linear | Conv1D
 
 PACKED_FOR_ROWS = 64
 PLAIN_ATTENTION = {"gpt2", "llama", "qwen3", "bert", "distilbert", "roberta"}

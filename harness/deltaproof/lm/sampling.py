@@ -87,7 +87,8 @@ def _decode(
         for layer in cache.layers:
             layer.select(copies)
 
-    tokens, chances = [], []
+    tokens: list[Tensor] = []
+    chances = []
     for step in range(steps):
         weights = vocabulary.logits(hidden).softmax(1)
         closing = step == noise.shape[1]

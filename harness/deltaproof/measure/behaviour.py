@@ -49,8 +49,10 @@ def evaluate(spec: Behaviour, shop: Workshop) -> BehaviourRecord:
     prompts, samples = draw(policy, spec.trial, spec.start, spec.stop, shop)
     texts = policy.decode([prompt + one.tokens for prompt, one in zip(prompts, samples, strict=True)])
     rewards = load_classifier(spec.reward, shop.folder(spec.reward.model), detect(shop.device))(texts)
-    kl = divergence(Policy.load(shop.folder(spec.variant.base), hardware), prompts, samples) if spec.kl else []
-    return BehaviourRecord(rewards.numpy(), np.array(kl, dtype="f4"))
+    if not spec.kl:
+        return BehaviourRecord(rewards.numpy(), np.zeros(0, dtype="f4"))
+    base = Policy.load(shop.folder(spec.variant.base), hardware)
+    return BehaviourRecord(rewards.numpy(), divergence(base, prompts, samples))
 
 
 def match_scale(spec: Scale, shop: Workshop) -> ScaleRecord:

@@ -39,7 +39,7 @@ def hook_name(layer: int) -> str:
 
 def load_saes(saes: SAEs, layers: int, width: int, shop: Workshop) -> list[Dictionary]:
     names = [hook_name(layer) for layer in range(layers)]
-    overrides = {}
+    overrides: dict[str, Any] = {}
     if isinstance(saes, TrainedSAEs) or sources.is_local(saes):
         root = shop.path(saes) if isinstance(saes, TrainedSAEs) else Path(saes.name)
         found = {name: root / name for name in names if root.joinpath(name, "cfg.json").exists()}

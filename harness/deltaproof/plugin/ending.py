@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-from pytest import ExitCode
 
 from deltaproof.plugin import state
 from deltaproof.plugin.options import option
@@ -21,7 +20,7 @@ def write(session: pytest.Session, raw: list[str], deselected: bool) -> tuple[Re
     store = state.store(config)
     store.lock.reload()
     chosen = deselected or config.getoption("lf", False) or any("::" in path for path in config.args)
-    cut_short = session.exitstatus == ExitCode.INTERRUPTED or session.shouldfail or session.shouldstop
+    cut_short = session.exitstatus == pytest.ExitCode.INTERRUPTED or session.shouldfail or session.shouldstop
     report = assemble(
         [Entry.model_validate_json(entry) for entry in raw],
         state.description(config),
@@ -36,9 +35,13 @@ def write(session: pytest.Session, raw: list[str], deselected: bool) -> tuple[Re
 def exit_status(status: int, report: Report, other_failures: bool) -> int:
     """1 for a refutation, 3 for a crash, 4 for bad input, and 5 for a run that settled nothing."""
     if report.errors:
-        return ExitCode.USAGE_ERROR if all(error.bad_input for error in report.errors) else ExitCode.INTERNAL_ERROR
-    if other_failures and status == ExitCode.TESTS_FAILED:
-        return ExitCode.INTERNAL_ERROR
+        return (
+            pytest.ExitCode.USAGE_ERROR
+            if all(error.bad_input for error in report.errors)
+            else pytest.ExitCode.INTERNAL_ERROR
+        )
+    if other_failures and status == pytest.ExitCode.TESTS_FAILED:
+        return pytest.ExitCode.INTERNAL_ERROR
     answers = ("reproduced", "refuted") if report.is_evidence else ("reproduced", "refuted", "inconclusive")
     settled = any(claim.verdict in answers for claim in report.claims)
-    return ExitCode.NO_TESTS_COLLECTED if status == ExitCode.OK and not settled else status
+    return pytest.ExitCode.NO_TESTS_COLLECTED if status == pytest.ExitCode.OK and not settled else status

@@ -6,8 +6,6 @@ from typing import Any
 
 import pytest
 
-PREFIX = "deltaproof_"
-
 OPTIONS: dict[str, dict[str, Any]] = {
     "prompts": {"metavar": "FILE", "help": "texts whose openings are the training prompts"},
     "eval-prompts": {"metavar": "FILE", "help": "texts for evaluation and for the SAE measures"},
@@ -27,14 +25,18 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
+def destination(name: str) -> str:
+    return f"deltaproof_{name.replace('-', '_')}"
+
+
 def declare(add: Callable[..., object]) -> None:
     for name, settings in OPTIONS.items():
-        add(f"--{name}", dest=PREFIX + name.replace("-", "_"), **settings)
+        add(f"--{name}", dest=destination(name), **settings)
 
 
 def option(config: pytest.Config, name: str) -> Any:
     """An option's value; None where the study has declared no options."""
-    return config.getoption(PREFIX + name.replace("-", "_"), None)
+    return config.getoption(destination(name), None)
 
 
 def values_in(args: Sequence[str]) -> set[str]:

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from _pytest.runner import runtestprotocol
 
+from deltaproof.cache.entries import default_root, write_atomically
 from deltaproof.cache.lock import LockFile
 from deltaproof.cache.store import lock_path
-from deltaproof.cache.entries import default_root, write_atomically
 from deltaproof.errors import InputError, require
 from deltaproof.plugin import ending, options, outcomes, state
 from deltaproof.plugin.hooks import is_claim

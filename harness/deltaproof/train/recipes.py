@@ -16,6 +16,7 @@ Engine = Literal["fast", "trl"]
 LEARNING_RATE = {"dpo": 1.41e-5, "grpo": 1.41e-5, "rloo": 1e-5}
 BETA = {"dpo": 0.1, "grpo": 0.04, "rloo": 0.05}
 OFFLINE = {"dpo"}
+PAIRS_A_STEP, PROMPTS_A_STEP = 16, 4
 
 
 def _arithmetic(shop: Workshop) -> dict[str, str]:
@@ -173,7 +174,15 @@ class Recipe(Checkpoint):
     def standard(cls, base: Model, method: Method, data: Pairs | GivenPairs | Rollouts) -> "Recipe":
         """A method's usual settings. Dropout follows TRL: off for offline methods and on for online ones."""
         offline = method in OFFLINE
-        return cls(base, method, data, LEARNING_RATE[method], BETA[method], not offline, 16 if offline else 4)
+        return cls(
+            base,
+            method,
+            data,
+            LEARNING_RATE[method],
+            BETA[method],
+            not offline,
+            PAIRS_A_STEP if offline else PROMPTS_A_STEP,
+        )
 
     @property
     def label(self) -> str:

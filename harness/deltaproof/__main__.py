@@ -1,0 +1,3 @@
+from deltaproof.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,28 @@
+"""The `deltaproof` command. Each subcommand's module has `declare` for its arguments and `run`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from deltaproof.cli import cache, train, transfer, verify
+from deltaproof.errors import InputError
+from deltaproof.progress import printable
+
+BAD_INPUT, INTERRUPTED = 4, 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="deltaproof", description="Test claims about what alignment does to weights.")
+    parser.add_argument("--version", action="version", version=version("deltaproof"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (verify, train, transfer, cache):
+        module.declare(commands.add_parser)
+    arguments = parser.parse_args(argv)
+    try:
+        return arguments.run(arguments)
+    except (InputError, OSError) as error:
+        print(f"deltaproof: {printable(str(error))}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
