@@ -8,7 +8,6 @@ import pytest
 import torch
 from sae_lens import SAE, StandardSAE, StandardSAEConfig
 from transformers import AutoModel, AutoModelForCausalLM
-from workloads import GPT2, recipe, shapes
 
 from deltaproof.cache.store import Store
 from deltaproof.inputs import PretrainedSAEs, Texts
@@ -23,6 +22,7 @@ from deltaproof.measure.saes import hook_name
 from deltaproof.measure.specs import Checkpoint, Edit, Variant
 from deltaproof.measure.spectra import spectrum
 from fixtures.profiles import EMBEDDED_EVAL
+from workloads import GPT2, recipe, shapes
 
 COMPLETIONS, LENGTH = 256, 48
 
@@ -31,7 +31,7 @@ COMPLETIONS, LENGTH = 256, 48
 def test_sampling(timed, store, batch):
     hardware, folder = detect(), store.folder(GPT2)
     pool = load_prompts(store, recipe(GPT2, "grpo", 1).data.prompts, load_tokenizer(folder))
-    prompts = [prompt[:-1] + [index] for index, prompt in enumerate(cycle(pool, 0, COMPLETIONS))]  # all distinct
+    prompts = [[*prompt[:-1], index] for index, prompt in enumerate(cycle(pool, 0, COMPLETIONS))]  # all distinct
     work, flops = f"sampling {COMPLETIONS} completions", COMPLETIONS * shapes(store)(GPT2).forward(8, LENGTH)
     if batch is None:
         policy = Policy.load(folder, hardware)

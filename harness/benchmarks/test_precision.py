@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from workloads import GPT2, SMOLLM, recipe
 
 from deltaproof.lm.hardware import detect
 from deltaproof.lm.loading import load_network
 from deltaproof.train import loop, trl_engine
+from workloads import GPT2, SMOLLM, recipe
 
 
 @pytest.mark.parametrize("model", [GPT2, SMOLLM], ids=["GPT-2", "SmolLM2-135M"])

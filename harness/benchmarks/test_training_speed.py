@@ -1,10 +1,10 @@
 """One training step at the paper's batch, beside TRL's."""
 
 import pytest
-from stepper import trainer
-from workloads import GPT2, SMOLLM, recipe, shapes
 
 from deltaproof.study.costs import step_flops
+from stepper import trainer
+from workloads import GPT2, SMOLLM, recipe, shapes
 
 WARMUP, ROUNDS = 2, 3
 SETTINGS = {"GPT-2": (GPT2, 8), "GPT-2, 32-token prompts": (GPT2, 32), "SmolLM2-135M": (SMOLLM, 8)}

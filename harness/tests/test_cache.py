@@ -1,0 +1,153 @@
+"""Keys, atomic entries, and exports."""
+
+import shutil
+from dataclasses import dataclass, replace
+
+import pytest
+
+from deltaproof.cache.export import copy_study
+from deltaproof.cache.lock import LockFile
+from deltaproof.cache.stage import Recorded, Stage, describe, digest
+from deltaproof.cache.store import Store, lock_path
+from deltaproof.errors import InputError, NotCoveredError
+from deltaproof.inputs import Model, Prompts, Reward, Texts
+from deltaproof.measure.specs import Spectra
+from deltaproof.study.plan import Plan, Task, check_disk, make_plan
+from deltaproof.train.recipes import Recipe, Rollouts
+
+BUILT = []
+
+
+@dataclass(frozen=True)
+class Source(Stage):
+    """Like training, it gives another result each time."""
+
+    label = "source"
+
+    def build(self, shop, out):
+        BUILT.append(self)
+        out.joinpath("value").write_text(str(len(BUILT)))
+
+
+@dataclass(frozen=True)
+class Value:
+    value: str
+
+
+@dataclass(frozen=True)
+class Reading(Recorded):
+    source: Source
+    name: str = ""
+    record, portable, label = Value, True, "reading"
+
+    def compute(self, shop):
+        BUILT.append(self)
+        return Value(shop.path(self.source).joinpath("value").read_text())
+
+
+@dataclass(frozen=True)
+class Broken(Stage):
+    label = "broken"
+
+    def build(self, shop, out):
+        out.joinpath("half").touch()
+        raise KeyboardInterrupt
+
+
+@pytest.fixture(autouse=True)
+def fresh_count():
+    BUILT.clear()
+
+
+def reopened(store, **options):
+    return Store(store.root, "test", "cpu", **options)
+
+
+def test_a_measurement_is_built_once_and_outlives_its_checkpoint(store):
+    first = store.read(Reading(Source()))
+    shutil.rmtree(store.path(Source()))
+    assert reopened(store).read(Reading(Source())) == first
+    assert len(BUILT) == 2
+
+
+def test_one_comparison_rests_on_one_version_of_a_checkpoint(store):
+    old, new = Reading(Source(), "old"), Reading(Source(), "new")
+    store.gather([old])
+    shutil.rmtree(store.path(Source()))
+    later = reopened(store)
+    later.gather([old, new])
+    assert later.read(old) == later.read(new)
+
+
+def test_an_interrupted_build_leaves_nothing(store):
+    with pytest.raises(KeyboardInterrupt):
+        store.path(Broken())
+    assert not store.has(Broken())
+    assert not list(store.root.glob("broken/*"))
+
+
+def test_a_damaged_entry_is_built_again(store):
+    first = store.read(Reading(Source()))
+    store.path(Reading(Source())).joinpath("values.json").write_text('{"value": "wrong"}')
+    assert reopened(store).read(Reading(Source())) == first
+
+
+def test_a_key_follows_content_and_not_paths(store, gpt2, reward, tmp_path):
+    def key(model, name, text):
+        tmp_path.joinpath(name).write_text(text)
+        return reopened(store).intent(
+            Recipe.standard(model, "grpo", Rollouts(Prompts(Texts(str(tmp_path / name))), reward))
+        )
+
+    moved = Model(str(shutil.copytree(gpt2.name, tmp_path / "moved")))
+    assert key(gpt2, "a.txt", "the film\n") == key(moved, "b.txt", "the film\r\n\r\n") != key(gpt2, "a.txt", "a film\n")
+    before = key(moved, "a.txt", "the film")
+    tmp_path.joinpath("moved", "config.json").write_text("{}")
+    assert key(moved, "a.txt", "the film") != before
+
+
+def test_stored_keys_stay_valid():
+    """A change here orphans every cache and export. Raise the stage's version only if its results change."""
+    recipe = Recipe.standard(Model("m"), "grpo", Rollouts(Prompts(Texts("t")), Reward(Model("r"), "good")))
+    assert digest(describe(recipe, lambda source: source.name)) == "1865017bf4a1a89f904a37d3"
+
+
+def test_a_study_goes_on_from_its_export_on_other_hardware(store, gpt2, prompts, reward, tmp_path, request):
+    recipe = replace(Recipe.standard(gpt2, "grpo", Rollouts(prompts, reward, completion_tokens=2)), steps=1)
+    store.gather([Spectra(recipe)])
+    copy_study(store.root, tmp_path / "export", "test")
+    assert not list(tmp_path.glob("export/**/model.safetensors"))
+    copy_study(tmp_path / "export", tmp_path / "elsewhere", "test")
+    request.getfixturevalue("no_bf16")
+    other = Store(tmp_path / "elsewhere", "test", "cpu")
+    assert make_plan([Spectra(recipe)], other).tasks == []
+    other.gather([Spectra(replace(recipe, seed=1))])
+    assert other.pin(replace(recipe, seed=1)).conditions == {"arithmetic": "float32"}
+
+
+def test_a_recording_builds_nothing(store):
+    with pytest.raises(NotCoveredError, match="does not include reading"):
+        reopened(store, recorded=True).read(Reading(Source()))
+    assert not BUILT
+
+
+def test_the_plan_says_which_input_changed(store, gpt2, prompts, reward):
+    recipe = replace(Recipe.standard(gpt2, "grpo", Rollouts(prompts, reward, completion_tokens=2)), steps=1)
+    store.path(recipe)
+    assert [task.changed for task in make_plan([replace(recipe, beta=0.5)], store).tasks] == ["changed: beta"]
+
+
+def test_a_study_too_large_for_the_disk_says_so(store):
+    with pytest.raises(InputError, match="DELTAPROOF_CACHE"):
+        check_disk(Plan([Task(Source(), 1, 1e18, "")], []), store)
+
+
+def test_a_damaged_lock_is_set_aside_only_on_request(store):
+    store.path(Source())
+    path = lock_path(store.root, "test")
+    path.write_text("{")
+    with pytest.raises(InputError, match="--refresh-lock"):
+        reopened(store)
+    LockFile.refresh(path)
+    reopened(store).path(Source())
+    assert (len(BUILT), path.with_suffix(".damaged").read_text()) == (1, "{")

@@ -1,0 +1,203 @@
+"""The whole study as users run it, on the smoke profile."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+from playwright.sync_api import sync_playwright
+
+from deltaproof.report import html, markdown, terminal
+from deltaproof.report.model import Report
+from fixtures.plugin import FAMILIES
+
+ROOT = Path(__file__).parents[2]
+HOSTILE = "<script>alert(1)</script> | \x1b[31m **red** [a](b) $x$"
+SHOWN = HOSTILE.replace("\x1b", "\\x1b")
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("study")
+
+
+@pytest.fixture(scope="module")
+def verify(shell, home):
+    def run(*words, cache=home / "cache", **variables):
+        return shell("deltaproof", "verify", *words, cache=cache, cwd=home, **variables)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def first_family(shell, home):
+    """`pytest -k rank1` on a cold cache, with what it trained."""
+    result = shell("pytest", "-m", "smoke", "-k", "rank1", "--report-dir", home / "one", cache=home / "cache")
+    assert result.returncode == 0, result.stdout
+    return read(home / "one"), {folder.name for folder in home.glob("cache/*")}, checkpoints(home)
+
+
+@pytest.fixture(scope="module")
+def report(first_family, verify, home):
+    result = verify("--profile", "smoke", "-n", "2", "--report-dir", "full")
+    assert result.returncode == 0, result.stdout
+    return read(home / "full")
+
+
+def read(folder):
+    return Report.model_validate_json(folder.joinpath("report.json").read_bytes())
+
+
+def checkpoints(home):
+    return {file: file.stat().st_mtime_ns for file in home.glob("cache/recipe/*/model.safetensors")}
+
+
+def test_one_family_trains_only_what_it_needs(first_family):
+    report, kinds, trained = first_family
+    assert (list(report.families), report.filtered) == (["rank1"], True)
+    assert len(trained) == 4  # DPO and GRPO, at two seeds
+    assert not kinds & {"trainedsaes", "streams", "directions"}
+
+
+def test_no_familys_name_selects_another_familys_claims(report):
+    for family in FAMILIES:
+        assert {claim.family for claim in report.claims if family in claim.id.lower()} == {family}
+
+
+def test_smoke_judges_every_family_and_shows_every_table_and_figure(report, home):
+    assert list(report.families) == list(FAMILIES)
+    assert all(claim.estimate is not None for claim in report.claims)
+    assert (report.filtered, report.is_evidence) == (False, False)
+    assert [table.title[:7] for table in report.tables] == [f"Table {number}" for number in range(1, 5)]
+    assert [chart.title[:8] for chart in report.charts[:8]] == [f"Figure {number}" for number in range(1, 9)]
+    for table in report.tables:
+        ours = [cell for row in table.rows for cell, name in zip(row, table.header, strict=True) if "ours" in name]
+        assert all("±" in cell for cell in ours)
+    assert {example.variant for example in report.examples} >= {"base", "DPO", "DPO, rank 1"}
+    text = home.joinpath("full", "report.json").read_text()
+    json.loads(text, parse_constant=pytest.fail)
+    assert str(home) not in text
+
+
+def test_two_workers_train_each_checkpoint_once(report, first_family, home):
+    assert len(checkpoints(home)) == len(report.runs)
+    assert first_family[2].items() <= checkpoints(home).items()
+
+
+def test_one_process_gives_the_same_report_without_torch(report, verify, home):
+    result = verify("--profile", "smoke", "--report-dir", "again", PYTHONPROFILEIMPORTTIME=1)
+    assert read(home / "again") == report
+    assert "nothing needs training" in result.stdout
+    assert not [line for line in result.stdout.splitlines() if line.endswith((" torch", " transformers"))]
+
+
+def test_an_export_is_judged_again_under_another_threshold(report, shell, home, tmp_path):
+    assert (
+        shell("deltaproof", "export", tmp_path / "export", "--profile", "smoke", cache=home / "cache").returncode == 0
+    )
+    for name in ("claims", "fixtures"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    for name in ("conftest.py", "pytest.ini"):
+        shutil.copy(ROOT / name, tmp_path)
+    tmp_path.joinpath("torch.py").write_text("raise ImportError('there is no torch here')")
+    claim = tmp_path / "claims" / "test_jaccard.py"
+    claim.write_text(claim.read_text().replace("at_least(0.05)", "at_least(-5)"))
+    result = shell("pytest", "--recorded", "export", cache=tmp_path / "empty", cwd=tmp_path)
+    again = read(tmp_path / "reports" / "latest" / "smoke")
+    assert (result.returncode, again.recorded) == (0, True)
+    assert "Recorded evidence" in result.stdout
+    assert [claim.estimate for claim in again.claims] == [claim.estimate for claim in report.claims]
+    assert {(claim.threshold, claim.verdict) for claim in again.family("jaccard")} == {(-5, "reproduced")}
+    assert not tmp_path.joinpath("empty").exists()
+
+
+def test_the_plan_lists_work_and_does_none(report, verify, home):
+    before = checkpoints(home)
+    result = verify("--profile", "smoke", "-k", "jaccard", "--set", "completion_tokens=5", "--plan")
+    assert result.returncode == 0
+    assert "changed: data.completion_tokens" in result.stdout
+    assert "6 runs to train" in result.stdout
+    assert checkpoints(home) == before
+
+
+@pytest.mark.parametrize(
+    ("words", "sentence"),
+    [
+        (["--model", "nobody/nothing"], "replace it with --model."),
+        (
+            ["--reward", "cache/tiny-1/tiny-sentiment:HAPPY"],
+            "give one of NEGATIVE, POSITIVE after the colon in --reward.",
+        ),
+        (["--prompts", "empty.txt"], "pass a file with at least one prompt to --prompts."),
+        (["--model", "qwen-small=cache/tiny-1/tiny-gpt2"], "pass a qwen3 model to --model qwen-small=MODEL."),
+        (["--seeds", "1,1"], "--seeds names a seed twice"),
+        (["--set", "step=3"], "--set takes NAME=NUMBER"),
+        (["--set", "steps=0"], "--set steps must be above zero."),
+        (["--report-dir", "empty.txt/x"], "pass another to --report-dir."),
+    ],
+)
+def test_bad_input_is_one_sentence_before_any_training(report, verify, home, words, sentence):
+    home.joinpath("empty.txt").touch()
+    before = checkpoints(home)
+    result = verify("--profile", "smoke", *words)
+    assert (result.returncode, checkpoints(home)) == (4, before)
+    assert sentence in result.stdout
+    assert "Traceback" not in result.stdout
+
+
+def test_the_papers_profile_needs_a_gpu(shell, tmp_path):
+    result = shell("pytest", "claims/", "-m", "gpu", cache=tmp_path)
+    assert result.returncode == 4
+    assert "No GPU was found; pass --device cpu" in result.stdout
+
+
+@pytest.mark.parametrize("words", [[], ["-m", "not gpu"], ["--prompts", "/"]])
+def test_the_default_profile_is_quick(shell, tmp_path, words):
+    result = shell("pytest", "-k", "rank1", "--collect-only", *words, cache=tmp_path)
+    assert "deltaproof profile: quick (the paper's own is `pytest claims/ -m gpu`)" in result.stdout
+    assert result.stdout.count("[quick") == 4
+
+
+def test_the_catalogue_of_claims_is_current(verify, home):
+    verify("--profile", "smoke", "--catalogue", "claims.md")
+    assert home.joinpath("claims.md").read_text() == ROOT.joinpath("docs", "claims.md").read_text(), "run `make docs`"
+
+
+@pytest.fixture(scope="module")
+def hostile(report):
+    """The report with hostile text as a model's name, a prompt and a completion."""
+    text = report.model_dump_json()
+    for harmless in ("tiny-gpt2", "tiny-qwen3-small", json.dumps(report.examples[0].prompt)[1:-1]):
+        text = text.replace(harmless, json.dumps(HOSTILE)[1:-1])
+    changed = Report.model_validate_json(text)
+    return changed.model_copy(update={"examples": [changed.examples[0].model_copy(update={"completion": HOSTILE})]})
+
+
+def test_users_text_stays_text_in_markdown_and_the_terminal(hostile):
+    page = MarkdownIt("commonmark").enable("table").render(markdown.render(hostile))
+    cell = f"<td>{SHOWN.replace('<', '&lt;').replace('>', '&gt;')}</td>"
+    assert f"{cell}\n<td>base</td>\n{cell}" in page
+    assert not any(mark in page for mark in ("<script", "\x1b", "<strong>red", "<a href"))
+    screen = terminal.render(hostile, Path())
+    assert SHOWN in screen
+    assert "\x1b" not in screen
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+@pytest.mark.parametrize("width", [1280, 375])
+def test_the_page_in_a_browser(hostile, tmp_path, width):
+    file, events = tmp_path / "report.html", []
+    file.write_text(html.render(hostile), encoding="utf-8")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.set_viewport_size({"width": width, "height": 800})
+        for kind in ("console", "pageerror", "dialog", "request"):
+            page.on(kind, lambda event: events.append(getattr(event, "url", event)))
+        page.goto(file.as_uri())
+        assert events == [file.as_uri()]
+        assert page.locator("script").count() == 0
+        assert page.get_by_role("cell", name=SHOWN, exact=True).count() >= 3
+        assert page.locator(".plot").count() == sum(len(claim.parts) for claim in hostile.claims)
+        assert page.evaluate("document.images.length > 8 && [...document.images].every(image => image.naturalWidth)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
