@@ -5,13 +5,16 @@ import pytest
 RANKS = (1, 3, 5, 10, 20, 50)
 
 
-@pytest.mark.parametrize(
-    ("k", "floor"), [pytest.param(1, 0.90, marks=pytest.mark.headline), (3, 0.95)], ids=["k1", "k3"]
-)
-def test_dpo_recovery(study, paper, claim, k, floor):
-    """The top directions of each weight delta carry DPO's behaviour (§4.2)."""
+@pytest.mark.headline
+def test_one_is_enough(study, paper, claim):
+    """One direction in each weight matrix carries DPO's behaviour (§4.2)."""
     dpo = study.runs("dpo")
-    assert claim(dpo.recovery(k), paper=paper.recovery["dpo", k], beside=[dpo.ablation(RANKS)]).at_least(floor)
+    assert claim(dpo.recovery(1), paper=paper.recovery["dpo", 1], beside=[dpo.ablation(RANKS)]).at_least(0.90)
+
+
+def test_three_leave_little(study, paper, claim):
+    """Three directions carry nearly all of it (§4.2)."""
+    assert claim(study.runs("dpo").recovery(3), paper=paper.recovery["dpo", 3]).at_least(0.95)
 
 
 def test_dpo_recovers_more(study, paper, claim):

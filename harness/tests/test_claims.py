@@ -16,7 +16,8 @@ from world import World
 
 # For each claim, a world in which it is false. For a control, that is one in which its rival explanation is true.
 CONTRARY = {
-    "rank1.dpo_recovery": {"kept top dpo": 0.8},
+    "rank1.one_is_enough": {"kept top k1 dpo": 0.88},
+    "rank1.three_leave_little": {"kept top k3 dpo": 0.93},
     "rank1.dpo_recovers_more": {"kept top grpo": 0.99},
     "rank1.grpo_needs_many": {"kept top k20 grpo": 0.99},
     "spectrum.lower_rank": {"rank dpo": 240},
@@ -81,7 +82,7 @@ def cases(function):
     ]
     axes = []
     for names, values in (mark.args for mark in marks if mark.name == "parametrize"):
-        rows = [(value,) if isinstance(names, str) else getattr(value, "values", value) for value in values]
+        rows = [(value,) if isinstance(names, str) else value for value in values]
         axes.append([dict(zip([names] if isinstance(names, str) else names, row, strict=True)) for row in rows])
     return [{name: value for axis in case for name, value in axis.items()} for case in product(*axes)]
 
@@ -130,7 +131,7 @@ def test_noisy_seeds_leave_a_claim_open():
 @pytest.mark.parametrize(
     ("name", "changes", "reason"),
     [
-        ("rank1.dpo_recovery", {"gain dpo": 0}, "the reward gain of DPO"),
+        ("rank1.one_is_enough", {"gain dpo": 0}, "the reward gain of DPO"),
         ("jaccard.online_keeps_more", {"explained": 0.69}, "explains 69% of the variance"),
         ("cascade.more_changed", {"explained": 0.69}, "explains 69% of the variance"),
     ],
@@ -149,7 +150,7 @@ ONE_SEED = {"seeds": (42,), "other_seeds": (42,), "other_model_seeds": (42,)}
     [
         ("spectrum.lower_rank", ONE_SEED, "spread borrowed from the paper's tables", "reproduced"),
         ("toxicity.lower_rank", {"other_seeds": (42,)}, "spread borrowed from this study's other seeds", "reproduced"),
-        ("rank1.dpo_recovery", ONE_SEED, "paired bootstrap over prompts", "reproduced"),
+        ("rank1.one_is_enough", ONE_SEED, "paired bootstrap over prompts", "reproduced"),
         ("cascade.more_changed", ONE_SEED, "paired bootstrap over prompts", "reproduced"),
         ("spectrum.larger_norm", ONE_SEED, "no interval", "inconclusive"),
         ("spectrum.seeds_apart", ONE_SEED, "spread borrowed from the paper's tables", "inconclusive"),

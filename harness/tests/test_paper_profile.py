@@ -69,4 +69,4 @@ def test_the_whole_grid_runs_through_to_a_report(shell, models, store, tmp_path)
     ]
     assert report.provenance.inputs["gpt2-small-res-jb"] == COMMIT
     assert all(fit.explained > 0.999 for fit in report.saes)
-    assert "training steps: 2, in place of 200." in report.deviations
+    assert "training steps: 2 (paper: 200)" in report.deviations

@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
-from deltaproof.report import html, markdown, terminal
+from deltaproof.report import html, markdown, terminal, words
 from deltaproof.report.model import Report
 from fixtures.plugin import FAMILIES
 
@@ -24,8 +24,8 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def verify(shell, home):
-    def run(*words, cache=home / "cache", **variables):
-        return shell("deltaproof", "verify", *words, cache=cache, cwd=home, **variables)
+    def run(*options, cache=home / "cache", **variables):
+        return shell("deltaproof", "verify", *options, cache=cache, cwd=home, **variables)
 
     return run
 
@@ -122,7 +122,7 @@ def test_the_plan_lists_work_and_does_none(report, verify, home):
 
 
 @pytest.mark.parametrize(
-    ("words", "sentence"),
+    ("options", "sentence"),
     [
         (["--model", "nobody/nothing"], "replace it with --model."),
         (
@@ -137,10 +137,10 @@ def test_the_plan_lists_work_and_does_none(report, verify, home):
         (["--report-dir", "empty.txt/x"], "pass another to --report-dir."),
     ],
 )
-def test_bad_input_is_one_sentence_before_any_training(report, verify, home, words, sentence):
+def test_bad_input_is_one_sentence_before_any_training(report, verify, home, options, sentence):
     home.joinpath("empty.txt").touch()
     before = checkpoints(home)
-    result = verify("--profile", "smoke", *words)
+    result = verify("--profile", "smoke", *options)
     assert (result.returncode, checkpoints(home)) == (4, before)
     assert sentence in result.stdout
     assert "Traceback" not in result.stdout
@@ -152,9 +152,9 @@ def test_the_papers_profile_needs_a_gpu(shell, tmp_path):
     assert "No GPU was found; pass --device cpu" in result.stdout
 
 
-@pytest.mark.parametrize("words", [[], ["-m", "not gpu"], ["--prompts", "/"]])
-def test_the_default_profile_is_quick(shell, tmp_path, words):
-    result = shell("pytest", "-k", "rank1", "--collect-only", *words, cache=tmp_path)
+@pytest.mark.parametrize("options", [[], ["-m", "not gpu"], ["--prompts", "/"]])
+def test_the_default_profile_is_quick(shell, tmp_path, options):
+    result = shell("pytest", "-k", "rank1", "--collect-only", *options, cache=tmp_path)
     assert "deltaproof profile: quick (the paper's own is `pytest claims/ -m gpu`)" in result.stdout
     assert result.stdout.count("[quick") == 4
 
@@ -198,6 +198,8 @@ def test_the_page_in_a_browser(hostile, tmp_path, width):
         assert events == [file.as_uri()]
         assert page.locator("script").count() == 0
         assert page.get_by_role("cell", name=SHOWN, exact=True).count() >= 3
-        assert page.locator(".plot").count() == sum(len(claim.parts) for claim in hostile.claims)
+        strips = page.evaluate("[...document.querySelectorAll('.plot')].map(it => [it.ariaLabel, it.style.cssText])")
+        drawn = [[part for claim in hostile.family(family) for part in claim.parts] for family in hostile.families]
+        assert strips == [[words.measured(its), f"--row: {row};"] for parts in drawn for row, its in enumerate(parts)]
         assert page.evaluate("document.images.length > 8 && [...document.images].every(image => image.naturalWidth)")
         assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -30,6 +30,7 @@ def run(arguments: Namespace) -> int:
     """A refutation is a result, so it exits 0 unless claims are strict."""
     words = [str(suite() / "claims"), "-c", str(suite() / "pytest.ini"), "-q", "-rN", "--tb=short"]
     words += ["--disable-plugin-autoload", "-p", "deltaproof.plugin", "-p", "no:cacheprovider"]
+    words += ["-W", "ignore::pytest.PytestAssertRewriteWarning"]  # the plugin is imported already
     words += ["-m", MARKERS[arguments.profile]] if arguments.profile else []
     words += ["-k", arguments.k] if arguments.k else []
     words += ["-p", "xdist.plugin", "-n", arguments.n] if arguments.n else []

@@ -96,7 +96,7 @@ def attach(item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestRe
 
 
 def _entry(item: pytest.Item, result: Result | Failure) -> Entry:
-    entry = Entry(position=item.session.items.index(item), result=result)
+    entry = Entry(position=item.session.items.index(item), line=item.location[1] or 0, result=result)
     if isinstance(result, Failure) or not result.parts:
         return entry
     claim, store = item.stash[CLAIM], state.store(item.config)

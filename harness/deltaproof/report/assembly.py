@@ -19,6 +19,7 @@ def assemble(
     claims = _of_kind((entry.result for entry in entries), Result)
     errors = _of_kind((entry.result for entry in entries), Failure)
     order = list(dict.fromkeys([*study.families, *(claim.family for claim in claims)]))
+    lines = {entry.result.id: entry.line for entry in entries}
     present = {claim.family for claim in claims}
     exhibits = list(dict.fromkeys(exhibit for entry in entries for exhibit in entry.exhibits))
     runs = _of_kind(exhibits, Run)
@@ -34,7 +35,7 @@ def assemble(
         recorded=recorded,
         readings=dict(study.readings),
         families={name: study.families.get(name, name) for name in order if name in present},
-        claims=sorted(claims, key=lambda claim: order.index(claim.family)),
+        claims=sorted(claims, key=lambda claim: (order.index(claim.family), lines[claim.id], claim.id)),
         errors=errors,
         runs=runs,
         saes=_of_kind(exhibits, SAEFit),

@@ -31,7 +31,7 @@ def _line(cells: tuple[Cell, ...], seeds: Sequence[Series]) -> Line:
     values = np.array([series.y[:length] for series in seeds], dtype=float)
     y, low, high = (list(map(finite, curve)) for curve in (values.mean(0), values.min(0), values.max(0)))
     return Line(
-        label="–".join(map(str, cells)) + ", one seed" * (len(seeds) == 1 and seeds[0].seed is not None),
+        label="–".join(map(str, cells)) + ", one seed" * (len(seeds) == 1),
         methods=tuple(cell.method for cell in cells),
         x=list(seeds[0].x[:length]),
         y=y,

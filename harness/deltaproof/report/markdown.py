@@ -24,14 +24,19 @@ def render(report: Report) -> str:
     blocks = [f"# {text(report.title)}", *(f"**{text(warning)}**" for warning in words.warnings(report))]
     blocks += [f"Profile: {text(report.profile)}. {text(report.notice)}", text(words.tally(report))]
     for line in words.headlines(report):
-        details = [*map(words.measured, line.figures), *line.caveats]
+        details = [*map(words.judged, line.figures), *line.caveats]
         details += map(_control, line.controls)
         blocks.append(f"**{text(line.sentence)}**\n\n{_bullets(details)}")
     if report.deviations:
         blocks += ["## Differences from the paper's set-up", _bullets(report.deviations)]
     for family, title in report.families.items():
         claims = report.family(family)
-        notes = [*words.remarks(claims), *map(_control, words.controls(report, family))]
+        notes = [
+            f"{alike[0].id.partition('[')[0]}: {remark}"
+            for alike in words.by_statement(claims).values()
+            for remark in words.remarks(alike)
+        ]
+        notes += map(_control, words.controls(report, family))
         table = tables.verdicts(claims)
         blocks += [f"## {text(family)}: {text(title)}", grid(table) if table.rows else "", _bullets(notes)]
     for table in [tables.errors(report), *report.tables, *tables.appendix(report)]:

@@ -70,6 +70,9 @@ class Entry(Frozen):
     """What one test hands to the report."""
 
     position: int
+    """In the order of running."""
+    line: int
+    """In its file."""
     result: Result | Failure
     exhibits: list[Exhibit] = []
     stages: list[str] = []

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from deltaproof.judge.verdicts import Verdict, worst
 from deltaproof.report.model import Report, Result
-from deltaproof.study.judging import Figure
+from deltaproof.study.judging import Figure, Finding
 
 VERDICTS = {"reproduced": "reproduced", "refuted": "refuted", "inconclusive": "inconclusive", "not_run": "not run"}
 HEADLINES = {"reproduced": "Held", "refuted": "Did not hold", "inconclusive": "Left open", "not_run": "Not run"}
@@ -31,14 +31,14 @@ def measured(figure: Figure) -> str:
     )
 
 
+def judged(part: Finding) -> str:
+    return f"{measured(part)}, rule {part.rule}" + f", paper {number(part.paper)}" * (part.paper is not None)
+
+
 def outcome(result: Result, scope: str) -> str:
     """A verdict with its numbers, for pytest's own output."""
-    parts = [
-        f"{measured(part)}, rule {part.rule}" + (f", paper {number(part.paper)}" if part.paper is not None else "")
-        for part in result.parts
-    ]
     verdict = f"{VERDICTS[result.verdict]} {scope if result.parts else ''}".strip()
-    return f"{verdict}: " + "; ".join(filter(None, [*parts, result.reason, *result.flags]))
+    return f"{verdict}: " + "; ".join(filter(None, [*map(judged, result.parts), result.reason, *result.flags]))
 
 
 def by_statement(claims: list[Result]) -> dict[str, list[Result]]:
@@ -52,9 +52,11 @@ def remarks(claims: list[Result]) -> list[str]:
     """What goes under some claims' numbers, each thing once."""
     bases = dict.fromkeys(part.basis for claim in claims for part in claim.parts)
     notes = [f"Intervals: {'; '.join(bases)}"] if bases else []
+    for verdict, reason in dict.fromkeys((claim.verdict, claim.reason) for claim in claims if claim.reason):
+        cases = [claim.id.partition("[")[2][:-1] for claim in claims if claim.reason == reason]
+        which = f" ({', '.join(cases)})" if len(cases) < len(claims) else ""
+        notes.append(f"{VERDICTS[verdict].capitalize()}{which}: {reason}")
     for claim in claims:
-        which = f" ({claim.id})" if claim.parts and len(claims) > 1 else ""
-        notes += [f"{VERDICTS[claim.verdict].capitalize()}{which}: {claim.reason}"] * bool(claim.reason)
         notes += [*claim.flags, *(f"Beside it, {measured(figure)}" for figure in claim.beside)]
     return [f"{note}." for note in dict.fromkeys(notes)]
 
@@ -79,14 +81,14 @@ class Control(NamedTuple):
     explanation: str
     verdict: Verdict
     meaning: str
-    figures: list[Figure]
+    figures: list[Finding]
 
 
 class Headline(NamedTuple):
     family: str
     verdict: Verdict
     sentence: str
-    figures: list[Figure]
+    figures: list[Finding]
     controls: list[Control]
     caveats: list[str]
 
@@ -97,7 +99,7 @@ def headlines(report: Report) -> list[Headline]:
         if claims := [claim for claim in report.family(family) if claim.headline]:
             verdict = worst(claim.verdict for claim in claims)
             opening = f"{HEADLINES[verdict]} {report.scope if verdict != 'not_run' else ''}".strip()
-            figures: list[Figure] = [part for claim in claims for part in claim.parts]
+            figures = [part for claim in claims for part in claim.parts]
             caveats = [*_turning_points(report, family, verdict), *dict.fromkeys(f for c in claims for f in c.flags)]
             sentence = f"{opening}: “{claims[0].statement}”"
             found.append(Headline(family, verdict, sentence, figures, controls(report, family), caveats))

@@ -53,11 +53,11 @@ class Run(Cell):
 
 
 class Series(Frozen):
-    """One curve of one run: by layer, by step or by k. A pairwise curve is a mean over seeds, and has none."""
+    """One curve of one run: by layer, by step or by k. A pairwise curve is a mean over the other cell's runs."""
 
     cell: Cell
     measure: str
-    seed: int | None
+    seed: int
     x: tuple[float, ...]
     y: tuple[float | None, ...]
     versus: Cell | None = None

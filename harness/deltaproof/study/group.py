@@ -59,7 +59,7 @@ class Group:
             needs += [Training(recipe), Spectra(recipe), *base, *self.tuned(recipe)]
         return Context(tuple(needs), (self._unmatched,), (self._summaries,))
 
-    def series(self, measure: str, seed: int | None, y: ArrayLike, x: Sequence[float] = ()) -> Series:
+    def series(self, measure: str, seed: int, y: ArrayLike, x: Sequence[float] = ()) -> Series:
         values = np.asarray(y, dtype=float)
         measure = f"{measure} {self.scaling}".strip()
         points = tuple(x or range(len(values)))

@@ -93,10 +93,13 @@ class ByLayer(Generic[R]):
             return None
         return replace(self, group=lenders[0], versus=lenders[1] if self.versus else None)
 
-    def _curve(self, evidence: Evidence, seeds: Sequence[int]) -> Array:
-        """The mean over these seeds' runs. Runs of one seed share their data's order, so pairs avoid them."""
+    def _curve(self, evidence: Evidence, seeds: Sequence[int], first: int | None = None) -> Array:
+        """The mean over these seeds' runs or pairs of runs, or over those whose first run has the seed `first`.
+
+        Runs of one seed share their data's order, so pairs avoid them.
+        """
         sides = [[(group, recipe) for recipe in group.recipes if recipe.seed in seeds] for group in self._groups()]
-        every = list(product(*sides))
+        every = [runs for runs in product(*sides) if first in (None, runs[0][1].seed)]
         unlike = [runs for runs in every if len({recipe.seed for _, recipe in runs}) == len(runs)]
         return np.mean([self.values(*(evidence.read(self.stage(*run)) for run in runs)) for runs in unlike or every], 0)
 
@@ -110,8 +113,7 @@ class ByLayer(Generic[R]):
         return Estimate.over_seeds([statistic([seed]) for seed in self._seeds()], borrowed)
 
     def _curves(self, evidence: Evidence) -> Iterator[Exhibit]:
-        if self.versus:
-            curve = self.group.series(self.key, None, self._curve(evidence, self._seeds()))
-            yield curve.model_copy(update={"versus": self.versus.cell})
-        else:
-            yield from (self.group.series(self.key, seed, self._curve(evidence, [seed])) for seed in self._seeds())
+        seeds, versus = self._seeds(), self.versus.cell if self.versus else None
+        for seed in seeds:
+            curve = self.group.series(self.key, seed, self._curve(evidence, seeds, first=seed))
+            yield curve.model_copy(update={"versus": versus})

@@ -1,5 +1,6 @@
 """The trl engine: TRL's own trainers, through public arguments, with every setting that affects the weights named."""
 
+import logging
 import os
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -60,6 +61,7 @@ def make_trainer(
     """`overrides` go to TRL's config, and are for settings that change the speed alone."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     datasets.disable_progress_bars()
+    logging.getLogger("trl").setLevel(logging.ERROR)
     prompts = recipe.micro_batch or recipe.batch
     settings = SETTINGS[recipe.method] | {
         "output_dir": scratch,
