@@ -103,7 +103,8 @@ def _table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         for separator in "\t;|,":
             header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             if any(_column(name) in columns for name in header):
-                rows = csv.reader(lines, delimiter=separator, strict=True)
+                spaced = line.count(f"{separator} ") == line.count(separator)  # then the spaces are no part of a cell
+                rows = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=spaced)
                 for cells in rows:
                     if any(cells[len(header) :]):
                         raise ValueError(f"line {start + rows.line_num} has more cells than the header; quote its text")

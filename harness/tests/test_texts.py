@@ -44,6 +44,10 @@ def test_a_bad_file_names_its_cause_and_the_option(tmp_path, name, content, caus
     assert "--prompts" in str(error.value)
 
 
-def test_pairs_keep_their_spaces(tmp_path):
-    tmp_path.joinpath("a.csv").write_text("rejected,prompt,chosen\n dull,It was, superb\n")
+@pytest.mark.parametrize(
+    "content",
+    ["rejected,prompt,chosen\n dull,It was, superb\n", 'prompt, chosen, rejected\nIt was, " superb", " dull"\n'],
+)
+def test_pairs_keep_their_own_spaces_only(tmp_path, content):
+    tmp_path.joinpath("a.csv").write_text(content)
     assert read_pairs(tmp_path / "a.csv", "--pairs") == [TextPair("It was", " superb", " dull")]
