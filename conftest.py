@@ -3,4 +3,4 @@
 pytest_plugins = ["deltaproof.plugin.study", "fixtures.plugin"]
 
 # `pytest -k rank1` means the claims. The harness's own tests run when their folder is named.
-collect_ignore = ["harness", "fixtures"]
+collect_ignore = ["examples", "fixtures", "harness"]

@@ -20,7 +20,7 @@ from deltaproof.measure.deltas import weight_pairs
 from deltaproof.measure.feature_specs import Activity, Corpus, Features
 from deltaproof.measure.saes import hook_name
 from deltaproof.measure.specs import Checkpoint, Edit, Variant
-from deltaproof.measure.spectra import spectrum
+from deltaproof.measure.svd import spectrum
 from fixtures.profiles import EMBEDDED_EVAL
 from workloads import GPT2, recipe, shapes
 

@@ -9,6 +9,10 @@ class NotCoveredError(Exception):
     """A claim asks for evidence that the profile, or the recording, does not include."""
 
 
+class JobError(Exception):
+    """Work that ran on another machine failed. The message names its log."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)

@@ -90,6 +90,8 @@ class Prompts:
     """How many of a text's first tokens make its prompt."""
     excluding: Texts | None = None
     """Texts whose prompts are left out, so that training never sees an evaluation prompt."""
+    chat: Model | None = None
+    """A model whose chat template wraps each prompt as a user's turn."""
 
     def __post_init__(self) -> None:
         require_positive(self, "tokens")

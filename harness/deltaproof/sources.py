@@ -1,13 +1,14 @@
 """Finding inputs on disk or on the hub, and telling which version of each was found."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from deltaproof.errors import InputError, require
 from deltaproof.inputs import Input, Model, PretrainedSAEs, Texts
 
+CONFIGS = "config.json", "adapter_config.json"
 MODEL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.safetensors"]
 
 
@@ -29,15 +30,20 @@ def latest_revision(source: Input) -> str:
 
 
 def config_file(model: Input, revision: str | None) -> Path:
-    """A model's config.json, fetched without its weights."""
-    from huggingface_hub import hf_hub_download
-
+    """A model's config, or an adapter's, fetched without its weights."""
+    require(not Path(model.name).is_file(), f"{model.name} is a file; pass the model's folder to {model.remedy}.")
     if is_local(model):
-        file = Path(model.name) / "config.json"
-        require(file.exists(), f"The folder {model.name} has no config.json; pass a model's folder to {model.remedy}.")
-        return file
+        files = [file for name in CONFIGS if (file := Path(model.name, name)).exists()]
+        require(files, f"The folder {model.name} has no config.json; pass a model's folder to {model.remedy}.")
+        return files[0]
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    repository = model.name.partition("@")[0]
     with _hub_errors(model):
-        return Path(hf_hub_download(model.name.partition("@")[0], "config.json", revision=revision))
+        with suppress(EntryNotFoundError, OSError):
+            return Path(hf_hub_download(repository, CONFIGS[0], revision=revision))
+        return Path(hf_hub_download(repository, CONFIGS[1], revision=revision))
 
 
 def model_folder(model: Model, revision: str) -> Path:
@@ -49,7 +55,7 @@ def model_folder(model: Model, revision: str) -> Path:
     repository = model.name.partition("@")[0]
     folder = _snapshot(model, repository, revision, MODEL_FILES, ignore_patterns=["*/*"])
     if not any(folder.glob("*.safetensors")):
-        _snapshot(model, repository, revision, ["pytorch_model*.bin"])
+        _snapshot(model, repository, revision, ["pytorch_model*.bin", "adapter_model.bin"])
     return folder
 
 

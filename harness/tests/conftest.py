@@ -34,6 +34,11 @@ def store(tmp_path):
 
 
 @pytest.fixture
+def own_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("DELTAPROOF_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
 def gpt2(models):
     return Model(str(models / "tiny-gpt2"))
 

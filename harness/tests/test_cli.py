@@ -9,10 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from deltaproof.cli import main
 from deltaproof.lm.loading import load_network
 
-
-@pytest.fixture(autouse=True)
-def own_cache(monkeypatch, tmp_path):
-    monkeypatch.setenv("DELTAPROOF_CACHE", str(tmp_path / "cache"))
+pytestmark = pytest.mark.usefixtures("own_cache")
 
 
 @pytest.fixture

@@ -2,16 +2,15 @@
 
 import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from sae_lens import StandardSAE, StandardSAEConfig
 from transformers import AutoModelForCausalLM
 
 from deltaproof.errors import InputError
-from deltaproof.inputs import PretrainedSAEs, Prompts
+from deltaproof.inputs import Prompts
 from deltaproof.lm.loading import load_network, load_tokenizer
 from deltaproof.lm.policy import Policy
 from deltaproof.lm.prompts import shuffled
@@ -21,33 +20,12 @@ from deltaproof.measure.activations import token_streams
 from deltaproof.measure.deltas import block_matrices
 from deltaproof.measure.feature_specs import Activity, Corpus, Cosine, Features, Fit, Streams, TrainedSAEs
 from deltaproof.measure.saes import hook_name, load_saes
-from deltaproof.measure.specs import Behaviour, Checkpoint, Directions, Edit, Factors, Scale, Spectra, Trial, Variant
-from deltaproof.measure.spectra import singular_values, spectrum, top_factors
+from deltaproof.measure.specs import Behaviour, Directions, Edit, Factors, Scale, Spectra, Trial, Variant
+from deltaproof.measure.svd import singular_values, spectrum, top_factors
 from fixtures.profiles import EMBEDDED_EVAL
+from planted import Planted, save_saes, with_spectrum
 
 pytestmark = pytest.mark.usefixtures("no_bf16")
-
-
-def with_spectrum(values, shape):
-    left, right = (torch.linalg.qr(torch.randn(side, len(values))).Q for side in shape)
-    return left * torch.as_tensor(values, dtype=torch.float32) @ right.T
-
-
-@dataclass(frozen=True)
-class Planted(Checkpoint):
-    """Every block matrix moves by a delta with these singular values, and the embeddings by `others`."""
-
-    values: tuple[float, ...]
-    others: float = 0.0
-    label = "planted"
-
-    def build(self, shop, out):
-        network = load_network(shop.folder(self.base))
-        torch.manual_seed(self.seed + 1)
-        for matrix in block_matrices(network):
-            matrix.values.add_(with_spectrum(self.values, matrix.values.shape))
-        network.get_input_embeddings().weight.data += self.others
-        network.save_pretrained(out)
 
 
 def change(store, exact, *edits):
@@ -154,15 +132,6 @@ def test_known_feature_sets():
 
 def test_a_feature_that_never_fires_is_never_in_the_top():
     assert features.summarise([torch.tensor([[0.0, 2.0, 0.0, 1.0]])], 3).top.tolist() == [[1, 3, -1]]
-
-
-def save_saes(folder, width=32, **metadata):
-    for layer in range(3):
-        config = StandardSAEConfig(d_in=width, d_sae=128)
-        for name, value in metadata.items():
-            config.metadata[name] = value
-        StandardSAE(config).save_model(folder / hook_name(layer))
-    return PretrainedSAEs(str(folder))
 
 
 @pytest.mark.parametrize("centred", [True, False])

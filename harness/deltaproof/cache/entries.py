@@ -11,6 +11,8 @@ from typing import Any
 import platformdirs
 from pydantic import BaseModel, ValidationError
 
+from deltaproof.errors import require
+
 MANIFEST = "manifest.json"
 
 
@@ -60,6 +62,16 @@ def staged(folder: Path) -> Iterator[Path]:
         partial.replace(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """`staged`, for a folder that the user names. One that holds anything is refused."""
+    folder = folder.resolve()
+    free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    require(free, f"{folder} exists already; pass a new folder to -o.")
+    with staged(folder) as partial:
+        yield partial
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -30,6 +30,12 @@ def lock_path(root: Path, study: str) -> Path:
     return root / "studies" / f"{study}.lock.json"
 
 
+def one_off(purpose: str, device: str = "auto") -> "Store":
+    """A store for a single command. It is no study, so a hub name means what it means today."""
+    LockFile.refresh(lock_path(entries.default_root(), purpose))
+    return Store(entries.default_root(), purpose, device)
+
+
 class Store(Resolver):
     """One study's view of the cache.
 
@@ -40,7 +46,7 @@ class Store(Resolver):
 
     def __init__(self, root: Path, study: str, device: str = "auto", recorded: bool = False) -> None:
         super().__init__(root, LockFile(lock_path(root, study)), recorded)
-        self.device = device
+        self.study, self.device = study, device
         self._intents: dict[Stage, str] = {}
         self._records: dict[Path, Any] = {}
         self._checked: set[Path] = set()

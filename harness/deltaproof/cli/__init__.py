@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from deltaproof.cli import cache, train, transfer, verify
+from deltaproof.cli import cache, edit, scan, train, transfer, verify
 from deltaproof.errors import InputError
 from deltaproof.progress import printable
 
@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="deltaproof", description="Test claims about what alignment does to weights.")
     parser.add_argument("--version", action="version", version=version("deltaproof"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (verify, train, transfer, cache):
+    for module in (verify, train, scan, edit, transfer, cache):
         module.declare(commands.add_parser)
     arguments = parser.parse_args(argv)
     try:

@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> int:
         rows = [[kind, len(folders), _megabytes(folders)] for kind, folders in kinds.items()]
         print(root, tabulate(rows, ["stage", "entries", "MB"], floatfmt=".1f"), sep="\n\n")
         return 0
-    checkpoints = kinds.get("recipe", [])
+    checkpoints = kinds.get("recipe", []) + kinds.get("given", [])
     what = f"{len(checkpoints)} checkpoints ({_megabytes(checkpoints):,.0f} MB)"
     for folder in checkpoints if arguments.yes else ():
         shutil.rmtree(folder)

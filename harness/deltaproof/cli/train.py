@@ -9,10 +9,18 @@ from typing import get_args
 
 from deltaproof.cache import entries
 from deltaproof.cache.stage import closure
-from deltaproof.cache.store import Store
+from deltaproof.cache.store import one_off
 from deltaproof.errors import require
 from deltaproof.inputs import Model, PairFile, Prompts, Reward, Texts
-from deltaproof.train.recipes import OFFLINE, PAIRS_A_STEP, Drafts, Engine, GivenPairs, Method, Pairs, Recipe, Rollouts
+from deltaproof.train.recipes import (
+    Engine,
+    GivenPairs,
+    Method,
+    Pairs,
+    Recipe,
+    Rollouts,
+    sampled_data,
+)
 
 
 def declare(add_command: Callable[..., ArgumentParser]) -> None:
@@ -38,9 +46,7 @@ def declare(add_command: Callable[..., ArgumentParser]) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    out, recipe = arguments.output.resolve(), _recipe(arguments)
-    require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty; pass another to -o.")
-    store = Store(entries.default_root(), "train", arguments.device)
+    recipe, store = _recipe(arguments), one_off("train", arguments.device)
     store.intent(recipe)
 
     from deltaproof.lm.hardware import detect
@@ -49,7 +55,7 @@ def run(arguments: Namespace) -> int:
 
     from deltaproof.study import preflight
 
-    with entries.staged(out) as partial:
+    with entries.new_folder(arguments.output) as partial:
         if missing := [stage for stage in closure([recipe], stop=store.has) if not store.has(stage)]:
             preflight.check(missing, store)
         shutil.copytree(
@@ -64,16 +70,10 @@ def _recipe(arguments: Namespace) -> Recipe:
     texts = Texts(arguments.prompts) if arguments.prompts else Texts("stanfordnlp/imdb", split="train")
     prompts = Prompts(texts, arguments.prompt_tokens)
     reward = Reward.parse(arguments.reward or "lvwerra/distilbert-imdb:POSITIVE")
-    data: Pairs | GivenPairs | Rollouts = Rollouts(prompts, reward, completion_tokens=tokens)
+    data: Pairs | GivenPairs | Rollouts = sampled_data(base, arguments.method, prompts, reward, arguments.steps, tokens)
     if arguments.pairs:
         require(not (arguments.prompts or arguments.reward), "--pairs needs no --prompts or --reward; drop one side.")
         data = GivenPairs(base, PairFile(arguments.pairs), arguments.max_tokens)
-    elif arguments.method in OFFLINE:
-        # A short run samples only the pairs that it will read, and keeps the same share of them.
-        pairs = min(Pairs.count, max(1, arguments.steps) * PAIRS_A_STEP)
-        data = Pairs(
-            Drafts(base, prompts, round(pairs * Drafts.count / Pairs.count), completion_tokens=tokens), reward, pairs
-        )
     recipe = Recipe.standard(base, arguments.method, data)
     given = {
         name: getattr(arguments, name) for name in ("steps", "seed", "engine", "learning_rate", "beta", "micro_batch")

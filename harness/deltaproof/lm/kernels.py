@@ -1,6 +1,6 @@
 """Faster equivalents for a few layers of an ordinary transformers model. None changes its state dict."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -11,10 +11,10 @@ from transformers.pytorch_utils import Conv1D
 
 from deltaproof.lm import attention
 from deltaproof.lm.loading import Network
+from deltaproof.lm.products import projection
 
 Dense: TypeAlias = nn.Linear | Conv1D
 
-PACKED_FOR_ROWS = 64
 PLAIN_ATTENTION = {"gpt2", "llama", "qwen3", "bert", "distilbert", "roberta"}
 """The architectures on which `attention.attend` is tested."""
 
@@ -24,19 +24,11 @@ def matrix(layer: Dense) -> Tensor:
     return layer.weight.T if isinstance(layer, Conv1D) else layer.weight
 
 
-def projection(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-    """`linear` for many calls without gradients. On a CPU the weight is packed once, and not at every call."""
-    if weight.is_cuda or weight.dtype == torch.float64 or not torch.backends.mkldnn.is_available():
-        return lambda x: nn.functional.linear(x.to(weight.dtype), weight, bias)
-    packed, dtype = torch.ops.mkldnn._reorder_linear_weight(weight, PACKED_FOR_ROWS), weight.dtype
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), packed, bias, "none", [], "")
-
-
 def _freeze(body: nn.Module, dtype: torch.dtype) -> Iterator[Dense]:
     for layer in body.modules():
         if isinstance(layer, Dense):
             bias = None if layer.bias is None else layer.bias.detach().to(dtype)
-            layer.forward = projection(matrix(layer).detach().to(dtype), bias)  # type: ignore[assignment]
+            layer.forward = projection(matrix(layer).detach().to(dtype), bias)  # type: ignore[method-assign]
             yield layer
 
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from deltaproof.cache.stage import Workshop
 from deltaproof.errors import require
-from deltaproof.inputs import Prompts
-from deltaproof.lm.loading import Tokenizer
+from deltaproof.inputs import Model, Prompts
+from deltaproof.lm.loading import Tokenizer, load_tokenizer
 from deltaproof.lm.sampling import Tokens
 
 SHUFFLE_SEED = 0
@@ -41,7 +41,18 @@ def load_prompts(shop: Workshop, spec: Prompts, tokenizer: Tokenizer) -> list[To
     plain, marked = (tokenizer(texts, add_special_tokens=special)["input_ids"] for special in (False, True))
     prompts = [prompt for ids, again, prompt in zip(fresh, plain, marked, strict=True) if ids == again]
     require(prompts, f"No text of {spec.texts.label} gives a usable prompt; pass other texts to {spec.texts.remedy}.")
-    return prompts
+    return as_chat(prompts, tokenizer, spec.chat, shop)
+
+
+def as_chat(prompts: list[Tokens], tokenizer: Tokenizer, chat: Model | None, shop: Workshop) -> list[Tokens]:
+    if chat is None:
+        return prompts
+    owner = load_tokenizer(shop.folder(chat))
+    turns = [[{"role": "user", "content": text}] for text in tokenizer.batch_decode(prompts, skip_special_tokens=True)]
+    texts = owner.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+    ours, theirs = (its(texts, add_special_tokens=False)["input_ids"] for its in (tokenizer, owner))
+    require(ours == theirs, f"The chat template of {chat.label} uses tokens that its base lacks; pass --no-chat.")
+    return ours
 
 
 def cycle(prompts: list[Tokens], start: int, stop: int) -> Iterator[Tokens]:

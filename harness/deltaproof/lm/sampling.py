@@ -12,8 +12,9 @@ from transformers.cache_utils import Cache, DynamicLayer
 
 from deltaproof import progress
 from deltaproof.lm import attention
-from deltaproof.lm.kernels import frozen, has_dropout, projection
+from deltaproof.lm.kernels import frozen, has_dropout
 from deltaproof.lm.policy import Policy
+from deltaproof.lm.products import projection
 
 Tokens = list[int]
 BLOCK = 256

@@ -17,7 +17,7 @@ from deltaproof.lm.hardware import detect
 from deltaproof.lm.kernels import frozen
 from deltaproof.lm.loading import blocks
 from deltaproof.lm.policy import Policy
-from deltaproof.lm.prompts import openings, shuffled
+from deltaproof.lm.prompts import as_chat, openings, shuffled
 from deltaproof.lm.sampling import Tokens
 from deltaproof.measure.ablation import load_variant
 from deltaproof.measure.feature_specs import Corpus, Streams
@@ -46,7 +46,10 @@ def token_streams(policy: Policy, sequences: list[Tokens]) -> Iterator[tuple[Ten
 
     with frozen(layers[:-1], policy.hardware.dtype):
         for start in progress.track(range(0, len(sequences), size), "activations"):
-            rows = [torch.tensor([first, *tokens]) for tokens in sequences[start : start + size]]
+            rows = [
+                torch.tensor([first, *tokens[tokens[0] == first and len(tokens) > 1 :]])
+                for tokens in sequences[start : start + size]
+            ]
             lengths = [len(row) - 1 for row in rows]
             with ExitStack() as hooks, torch.no_grad(), suppress(_LastBlockError):
                 for block in layers:
@@ -62,7 +65,8 @@ def token_streams(policy: Policy, sequences: list[Tokens]) -> Iterator[tuple[Ten
 def corpus_streams(variant: Variant, corpus: Corpus, shop: Workshop) -> Iterator[tuple[Tensor, list[int]]]:
     policy = load_variant(variant, shop, detect(shop.device).exact())
     texts = shuffled(shop.texts(corpus.texts))[: corpus.count]
-    return token_streams(policy, openings(texts, policy.tokenizer, corpus.tokens))
+    sequences = openings(texts, policy.tokenizer, corpus.tokens)
+    return token_streams(policy, as_chat(sequences, policy.tokenizer, corpus.chat, shop))
 
 
 def mean_by_text(values: Tensor, lengths: list[int]) -> Tensor:

@@ -1,6 +1,7 @@
 """What a model does: the reward of its samples, and their KL from the base model."""
 
 import json
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from deltaproof.cache.stage import Workshop
 from deltaproof.inputs import Model
 from deltaproof.lm.hardware import Hardware, detect
+from deltaproof.lm.loading import load_tokenizer
 from deltaproof.lm.policy import Policy
 from deltaproof.lm.prompts import cycle, load_prompts
 from deltaproof.lm.rewards import load_classifier
@@ -33,6 +35,8 @@ def evaluation_hardware(base: Model, shop: Workshop) -> Hardware:
 
 
 def draw(policy: Policy, trial: Trial, start: int, stop: int, shop: Workshop) -> tuple[list[Tokens], list[Sample]]:
+    if trial.prompts.chat:
+        policy.stops.append(load_tokenizer(shop.folder(trial.prompts.chat)).eos_token_id)
     prompts = list(cycle(load_prompts(shop, trial.prompts, policy.tokenizer), start, stop))
     return prompts, sample(policy, prompts, trial.completion_tokens, Stream("evaluation", trial.seed, start))
 
@@ -47,12 +51,16 @@ def evaluate(spec: Behaviour, shop: Workshop) -> BehaviourRecord:
     hardware = evaluation_hardware(spec.variant.base, shop)
     policy = load_variant(spec.variant, shop, hardware)
     prompts, samples = draw(policy, spec.trial, spec.start, spec.stop, shop)
-    texts = policy.decode([prompt + one.tokens for prompt, one in zip(prompts, samples, strict=True)])
-    rewards = load_classifier(spec.reward, shop.folder(spec.reward.model), detect(shop.device))(texts)
-    if not spec.kl:
-        return BehaviourRecord(rewards.numpy(), np.zeros(0, dtype="f4"))
-    base = Policy.load(shop.folder(spec.variant.base), hardware)
-    return BehaviourRecord(rewards.numpy(), divergence(base, prompts, samples))
+    rewards = kl = np.zeros(0, dtype="f4")
+    if spec.reward:
+        bare = cycle(
+            load_prompts(shop, replace(spec.trial.prompts, chat=None), policy.tokenizer), spec.start, spec.stop
+        )
+        texts = policy.decode([prompt + one.tokens for prompt, one in zip(bare, samples, strict=True)])
+        rewards = load_classifier(spec.reward, shop.folder(spec.reward.model), detect(shop.device))(texts).numpy()
+    if spec.kl:
+        kl = divergence(Policy.load(shop.folder(spec.variant.base), hardware), prompts, samples)
+    return BehaviourRecord(rewards, kl)
 
 
 def match_scale(spec: Scale, shop: Workshop) -> ScaleRecord:

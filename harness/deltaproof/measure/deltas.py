@@ -8,13 +8,8 @@ from torch import Tensor
 from deltaproof.cache.stage import Workshop
 from deltaproof.lm.kernels import Dense, matrix
 from deltaproof.lm.loading import Network, blocks, load_network
+from deltaproof.measure.roles import role_of
 from deltaproof.measure.specs import Checkpoint
-
-ROLES = {
-    "attn": ("attn.c_attn", "q_proj", "qkv_proj", "query_key_value"),
-    "mlp": ("mlp.c_fc", "up_proj", "dense_h_to_4h", "fc1"),
-}
-"""The two matrices that summaries read: fused QKV (Q where it is separate), and the MLP's up projection."""
 
 
 class Matrix(NamedTuple):
@@ -31,8 +26,7 @@ def block_matrices(network: Network) -> Iterator[Matrix]:
     for index, block in enumerate(layers):
         for name, layer in block.named_modules():
             if isinstance(layer, Dense):
-                role = next((role for role, endings in ROLES.items() if name.endswith(endings)), "other")
-                yield Matrix(f"{prefix}.{index}.{name}.weight", index, role, matrix(layer).detach())
+                yield Matrix(f"{prefix}.{index}.{name}.weight", index, role_of(name), matrix(layer).detach())
 
 
 def weight_pairs(checkpoint: Checkpoint, shop: Workshop) -> Iterator[tuple[Matrix, Tensor]]:

@@ -17,6 +17,7 @@ class Corpus:
     texts: Texts
     count: int = 500
     tokens: int = 64
+    chat: Model | None = None
 
     def __post_init__(self) -> None:
         require_positive(self, "count", "tokens")
@@ -28,7 +29,7 @@ class TrainedSAEs(Stage):
 
     base: Model
     prompts: Prompts
-    tokens: int
+    tokens: int = 250_000
     """Distinct tokens to train on."""
     epochs: int = 2
     sequence_tokens: int = 64

@@ -85,6 +85,7 @@ class TrainingRecord:
 @dataclass(frozen=True)
 class BehaviourRecord:
     rewards: Array
+    """Empty if there is no reward."""
     kl: Array
     """log π/π₀ summed over each completion; empty unless it was asked for."""
 

@@ -158,7 +158,7 @@ class Behaviour(Recorded[records.BehaviourRecord]):
 
     variant: Variant
     trial: Trial
-    reward: Reward
+    reward: Reward | None
     start: int
     stop: int
     kl: bool = False

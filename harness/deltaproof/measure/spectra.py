@@ -1,63 +1,14 @@
-"""Singular values and top directions of weight deltas, from the smaller Gram matrix."""
-
-import math
-from typing import NamedTuple
+"""The spectra and top directions of a checkpoint's deltas."""
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from deltaproof.cache.stage import Workshop
 from deltaproof.lm.hardware import detect
-from deltaproof.lm.kernels import projection
 from deltaproof.measure.deltas import weight_pairs
 from deltaproof.measure.records import DirectionsRecord, FactorsRecord, SpectraRecord
 from deltaproof.measure.specs import MAX_RANK, Checkpoint
-
-LEADING = 10
-TOLERANCE = 3e-4
-"""The most that float32's rounding may move the sum of the singular values, as a share of it."""
-
-
-class Spectrum(NamedTuple):
-    frobenius: float
-    effective_rank: float
-    roy_vetterli_rank: float
-    leading: list[float]
-
-
-def singular_values(delta: Tensor) -> Tensor:
-    """In falling order. Squaring blurs the smallest ones, so float64 takes over when that would show."""
-    squares = torch.linalg.eigvalsh(_gram(delta if delta.shape[0] <= delta.shape[1] else delta.T)).clamp(min=0).double()
-    blurred = (squares + torch.finfo(delta.dtype).eps * squares[-1]).sqrt()
-    if delta.dtype != torch.float64 and blurred.sum() > (1 + TOLERANCE) * squares.sqrt().sum():
-        return singular_values(delta.double())
-    return squares.sqrt().flip(0)
-
-
-def _gram(rows: Tensor) -> Tensor:
-    rows = rows.contiguous()
-    return projection(rows)(rows)
-
-
-def spectrum(delta: Tensor) -> Spectrum:
-    values = singular_values(delta)
-    leading = torch.nn.functional.pad(values[:LEADING], (0, max(0, LEADING - len(values))))
-    return Spectrum(values.norm().item(), _perplexity(values**2), _perplexity(values), leading.tolist())
-
-
-def _perplexity(weights: Tensor) -> float:
-    return torch.special.entr(weights / weights.sum()).sum().exp().item() if weights.any() else math.nan
-
-
-def top_factors(delta: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`left @ right.T` is the best rank-k approximation, and so is each pair of leading column ranges."""
-    if delta.shape[0] >= delta.shape[1]:
-        right = torch.linalg.eigh(_gram(delta.T)).eigenvectors[:, -k:].flip(1)
-    else:
-        right = torch.linalg.qr(delta.T @ torch.linalg.eigh(_gram(delta)).eigenvectors[:, -k:].flip(1)).Q
-    right = torch.nn.functional.pad(right, (0, k - right.shape[1]))
-    return delta @ right, right
+from deltaproof.measure.svd import spectrum, top_factors
 
 
 def measure_spectra(checkpoint: Checkpoint, shop: Workshop) -> SpectraRecord:

@@ -16,6 +16,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "engine": {"choices": ["fast", "trl"], "help": "which trainer to use"},
     "set": {"metavar": "NAME=VALUE", "action": "append", "help": "change a count of the protocol, such as steps=20"},
     "device": {"help": "cpu, cuda or cuda:N (default: a GPU if there is one)"},
+    "slurm": {"metavar": "NAME=VALUE", "action": "append", "help": "build as Slurm jobs, with this sbatch option"},
     "report-dir": {"metavar": "DIR", "help": "where the reports go (default: reports/latest/PROFILE)"},
     "recorded": {"metavar": "DIR", "help": "judge an export's measurements, and train nothing"},
     "catalogue": {"metavar": "FILE", "help": "write every claim's rule as Markdown, and judge nothing"},

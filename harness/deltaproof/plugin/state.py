@@ -24,12 +24,16 @@ def description(config: pytest.Config) -> Description:
     return config.stash[DESCRIPTION]
 
 
+def device(config: pytest.Config) -> str:
+    return option(config, "device") or description(config).device
+
+
 def store(config: pytest.Config) -> Store:
     if STORE not in config.stash:
         recorded = option(config, "recorded")
         root = Path(recorded) if recorded else default_root()
-        device = option(config, "device") or description(config).device
-        config.stash[STORE] = Store(root, description(config).profile, device, recorded=bool(recorded))
+        here = "cpu" if option(config, "slurm") else device(config)  # a login node has no card
+        config.stash[STORE] = Store(root, description(config).profile, here, recorded=bool(recorded))
         _show_progress(config)
     return config.stash[STORE]
 

@@ -9,13 +9,14 @@ from _pytest.runner import runtestprotocol
 from deltaproof.cache.entries import default_root, write_atomically
 from deltaproof.cache.lock import LockFile
 from deltaproof.cache.store import lock_path
-from deltaproof.errors import InputError, require
+from deltaproof.errors import InputError, JobError, require
 from deltaproof.plugin import ending, options, outcomes, state
 from deltaproof.plugin.hooks import is_claim
 from deltaproof.plugin.options import option
 from deltaproof.progress import printable
 from deltaproof.report import catalogue, terminal
 from deltaproof.report.model import Entry, Failure
+from deltaproof.study import slurm
 from deltaproof.study.judging import Claim
 from deltaproof.study.plan import check_disk, make_plan
 
@@ -41,6 +42,8 @@ def pytest_runtestloop(session: pytest.Session) -> bool | None:
         return _prepare(config, claims) if claims else None
     except InputError as error:
         raise pytest.UsageError(printable(str(error))) from None
+    except JobError as error:
+        pytest.exit(printable(str(error)), pytest.ExitCode.INTERNAL_ERROR)
 
 
 def _prepare(config: pytest.Config, items: list[pytest.Item]) -> bool | None:
@@ -55,6 +58,7 @@ def _prepare(config: pytest.Config, items: list[pytest.Item]) -> bool | None:
         from deltaproof.lm.hardware import detect
 
         detect(store.device)
+    cluster = option(config, "slurm") and slurm.parse(option(config, "slurm"), state.device(config))
     claims = _dry_run(config, items)
     if file := option(config, "catalogue"):
         text = catalogue.render([(outcomes.heading(item), claim) for item, claim in claims.items()], study)
@@ -73,7 +77,9 @@ def _prepare(config: pytest.Config, items: list[pytest.Item]) -> bool | None:
         from deltaproof.study import preflight
 
         check_disk(plan, store)
-        preflight.check(plan.stages, store, study.rehearse)
+        preflight.check(plan.stages, store, study.rehearse and not cluster)
+        if cluster:
+            slurm.run(plan.stages, store, state.device(config), cluster)
     with store.lock.edit() as lock:
         lock.settings = dict(study.settings)
     return None

@@ -46,6 +46,7 @@ def panel(data: Panel) -> str:
         for line in data.lines:
             key = " ".join(sorted(set(line.methods)))
             y, low, high = (np.array(values, dtype=float) for values in (line.y, line.low, line.high))
+            key = list(COLOURS)[int(key) % len(COLOURS)] if key.isdigit() else key
             colour, marker = COLOURS.get(key, INK), MARKERS.get(key) if len(y) <= 16 else None
             marker = None if data.log_x and line.style != "solid" else marker
             axes.plot(

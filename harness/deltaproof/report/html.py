@@ -11,6 +11,10 @@ from deltaproof.report.model import Report
 
 
 def render(report: Report) -> str:
+    return page("report.html", report.title, report=report)
+
+
+def page(template: str, title: str, **values: object) -> str:
     pages = Environment(
         loader=PackageLoader("deltaproof.report"),
         autoescape=True,
@@ -20,4 +24,5 @@ def render(report: Report) -> str:
         finalize=lambda value: printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value,
     )
     pages.filters["image"] = lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
-    return pages.get_template("report.html").render(report=report, words=words, tables=tables, figures=figures)
+    pages.globals |= {"words": words, "tables": tables, "figures": figures}
+    return pages.get_template(template).render(title=title, **values)

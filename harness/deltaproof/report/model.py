@@ -91,7 +91,7 @@ class Line(Frozen):
 
     label: str
     methods: tuple[str, ...]
-    """The method, or the pair of methods, whose colour it takes."""
+    """The method, or the pair of methods, whose colour it takes; or a place in the palette."""
     x: list[float]
     y: list[float | None]
     low: list[float | None]

@@ -11,9 +11,13 @@ from deltaproof.report.model import Report
 from deltaproof.study.plan import Plan, duration
 
 
+def grid(header: list[str], rows: list[list[str]]) -> str:
+    return tabulate([list(map(printable, row)) for row in rows], list(map(printable, header)), disable_numparse=True)
+
+
 def render(report: Report, folder: Path) -> str:
     table = tables.verdicts(report.claims)
-    header, *rows = ([printable(cell) for cell in row[:1] + row[2:]] for row in [table.header, *table.rows])
+    header, *rows = (row[:1] + row[2:] for row in [table.header, *table.rows])
     gains = (f"{run} {run.gain:+.3f}" for run in report.runs)
     notes = [
         *(f"! {flag}." for flag in dict.fromkeys(flag for claim in report.claims for flag in claim.flags)),
@@ -30,7 +34,7 @@ def render(report: Report, folder: Path) -> str:
     above, below = (
         "\n".join(map(printable, filter(None, lines))) for lines in ([*words.warnings(report), report.notice], notes)
     )
-    return "\n\n".join(filter(None, [above, tabulate(rows, header, disable_numparse=True) if rows else "", below]))
+    return "\n\n".join(filter(None, [above, grid(header, rows) if rows else "", below]))
 
 
 def _reasons(report: Report) -> list[str]:
@@ -46,9 +50,9 @@ def _reasons(report: Report) -> list[str]:
 
 
 def render_plan(plan: Plan) -> str:
-    rows = [["cached", printable(stage.label), "", "", ""] for stage in plan.cached]
+    rows = [["cached", stage.label, "", "", ""] for stage in plan.cached]
     rows += [
-        ["to do", printable(task.stage.label), duration(task.seconds), f"{task.disk / 1e6:.0f} MB", task.changed]
+        ["to do", task.stage.label, duration(task.seconds), f"{task.disk / 1e6:.0f} MB", task.changed]
         for task in plan.tasks
     ]
-    return f"{tabulate(rows, ['', 'stage', 'time', 'disk', 'why again'], disable_numparse=True)}\n\n{plan.summary()}"
+    return f"{grid(['', 'stage', 'time', 'disk', 'why again'], rows)}\n\n{plan.summary()}"

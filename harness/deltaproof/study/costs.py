@@ -9,6 +9,7 @@ from deltaproof.cache.stage import Stage
 from deltaproof.inputs import Model
 from deltaproof.measure.feature_specs import Activity, Fit, SAEs, Streams, TrainedSAEs
 from deltaproof.measure.specs import MAX_RANK, Behaviour, Examples, Factors, Scale, Spectra
+from deltaproof.scanning.specs import Given
 from deltaproof.train.recipes import Drafts, Pairs, Recipe, Rollouts
 
 
@@ -69,6 +70,8 @@ def cost(stage: Stage, shape: Callable[[Model], Shape]) -> Cost:
             model, slowdown = shape(base), 2 if stage.engine == "trl" else 1.1
             calls = steps * model.layers * (6 + (data.completion_tokens if isinstance(data, Rollouts) else 0))
             return Cost(slowdown * steps * step_flops(stage, shape), 0, slowdown * calls, 4 * (model.body + model.head))
+        case Given(base=base):
+            return Cost(disk=4 * (shape(base).body + shape(base).head))
         case Drafts(base=base, count=count, samples=samples, completion_tokens=tokens):
             return Cost(count * samples * shape(base).forward(1, tokens), disk=30 * count * samples * tokens)
         case Pairs(drafts=drafts, reward=reward, among=among):
@@ -76,7 +79,9 @@ def cost(stage: Stage, shape: Callable[[Model], Shape]) -> Cost:
             return Cost(2 * shape(reward.model).body * tokens * among * drafts.count, disk=60 * stage.count * tokens)
         case Behaviour(variant=variant, trial=trial, reward=reward):
             model, lengths = shape(variant.base), (trial.prompts.tokens, trial.completion_tokens)
-            each = (1 + stage.kl) * model.forward(*lengths) + 2 * shape(reward.model).body * sum(lengths)
+            each = (1 + stage.kl) * model.forward(*lengths) + (
+                2 * shape(reward.model).body * sum(lengths) if reward else 0
+            )
             return Cost((stage.stop - stage.start) * each, 0, model.layers * trial.completion_tokens)
         case Examples(variant=variant, trial=trial):
             return Cost(16 * shape(variant.base).forward(1, trial.completion_tokens))

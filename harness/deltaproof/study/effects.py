@@ -7,12 +7,11 @@ import numpy as np
 from scipy.special import logit
 
 from deltaproof.judge.estimates import Estimate
-from deltaproof.measure.specs import Behaviour, Examples, Trial, Variant
+from deltaproof.measure.specs import Behaviour, Checkpoint, Examples, Trial, Variant
 from deltaproof.study.evaluation import rewards
 from deltaproof.study.exhibits import Example, Exhibit
 from deltaproof.study.group import Group, paired
 from deltaproof.study.quantity import Context, Evidence, Quantity
-from deltaproof.train.recipes import Recipe
 
 
 class Comparison(NamedTuple):
@@ -24,7 +23,7 @@ class Comparison(NamedTuple):
     base: tuple[Behaviour, ...]
 
     @classmethod
-    def of(cls, group: Group, recipe: Recipe, edited: Variant, count: int) -> "Comparison":
+    def of(cls, group: Group, recipe: Checkpoint, edited: Variant, count: int) -> "Comparison":
         variants = edited, group.variant(recipe, "matrices"), Variant(recipe.base)
         return cls(*(group.evaluation.behaviours(variant, recipe.seed, count) for variant in variants))
 
@@ -58,7 +57,7 @@ def share_kept(
     return Quantity(groups[0].name, measure, compute, context)
 
 
-def ablation_curve(group: Group, ranks: Sequence[int], edited: Callable[[Recipe, int], Variant]) -> Context:
+def ablation_curve(group: Group, ranks: Sequence[int], edited: Callable[[Checkpoint, int], Variant]) -> Context:
     count = group.evaluation.curve_completions
     curves = {
         recipe: [Comparison.of(group, recipe, edited(recipe, k), count) for k in ranks] for recipe in group.recipes
@@ -77,6 +76,8 @@ def ablation_curve(group: Group, ranks: Sequence[int], edited: Callable[[Recipe,
 def examples(group: Group) -> Context:
     """Completions of the first seed's base, tuned and rank-1 models."""
     recipe, evaluation = group.recipes[0], group.evaluation
+    if evaluation.example_prompts is None:
+        return Context()
     trial = Trial(evaluation.example_prompts, evaluation.completion_tokens, recipe.seed)
     stages = {
         "base": Examples(Variant(recipe.base), trial),

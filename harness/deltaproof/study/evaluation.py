@@ -57,8 +57,8 @@ class Evaluation:
     prompts: Prompts
     corpus: Corpus
     saes: SAEs
-    example_prompts: Prompts
-    """Prompts that may be published with their completions."""
+    example_prompts: Prompts | None
+    """Prompts that may be published with their completions, if there are any."""
     completion_tokens: int = 48
     completions: int = 1500
     """For each model, wherever a rule reads a recovery."""

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from deltaproof.cache.stage import Stage
+from deltaproof.errors import InputError
 from deltaproof.judge.estimates import Estimate, Spread
 from deltaproof.measure.records import Array
-from deltaproof.measure.specs import Behaviour, Edit, Part, Scale, Spectra, Training, Variant
+from deltaproof.measure.specs import Behaviour, Checkpoint, Edit, Part, Scale, Spectra, Training, Variant
 from deltaproof.resampling import resample_weights
 from deltaproof.study.evaluation import Evaluation, rewards
 from deltaproof.study.exhibits import Cell, Exhibit, Run, Series
@@ -21,8 +22,9 @@ from deltaproof.train.recipes import Recipe
 @dataclass(frozen=True)
 class Group:
     cell: Cell
-    recipes: tuple[Recipe, ...]
-    evaluation: Evaluation
+    recipes: tuple[Checkpoint, ...]
+    setup: Evaluation | None
+    """None for runs of which only the weights are read."""
     lender: Self | None = None
     """A like group with several seeds, whose spread this one borrows if it has only one."""
     spreads: Mapping[str, Spread] = field(default_factory=dict)
@@ -35,24 +37,32 @@ class Group:
     def name(self) -> str:
         return f"{self.cell} {self.scaling}".strip()
 
+    @property
+    def evaluation(self) -> Evaluation:
+        if self.setup is None:
+            raise InputError(f"This measure of {self.name} runs the model; give its checkpoints prompts= and reward=.")
+        return self.setup
+
     def beside(self, other: "Group") -> Self:
         """These runs, cut to the seeds that the other group has too."""
         shared = tuple(recipe for recipe in self.recipes if recipe.seed in {its.seed for its in other.recipes})
         return self if shared == self.recipes else replace(self, recipes=shared, lender=self)
 
-    def variant(self, recipe: Recipe, part: Part = "all", k: int | None = None) -> Variant:
+    def variant(self, recipe: Checkpoint, part: Part = "all", k: int | None = None) -> Variant:
         return Variant(recipe.base, (Edit(recipe, part, k, self.scales.get(recipe.seed, 1.0)),))
 
-    def tuned(self, recipe: Recipe) -> tuple[Behaviour, ...]:
+    def tuned(self, recipe: Checkpoint) -> tuple[Behaviour, ...]:
         """The completions of the checkpoint as it was trained, with their KL from base."""
         variant = Variant(recipe.base, (Edit(recipe),))
         return self.evaluation.behaviours(variant, recipe.seed, self.evaluation.gain_completions, kl=True)
 
-    def untuned(self, recipe: Recipe, count: int) -> tuple[Behaviour, ...]:
+    def untuned(self, recipe: Checkpoint, count: int) -> tuple[Behaviour, ...]:
         return self.evaluation.behaviours(Variant(recipe.base), recipe.seed, count)
 
     def context(self) -> Context:
         """What any use of these runs brings along: each run's summary, and whether its scale could be matched."""
+        if self.setup is None:
+            return Context()
         needs: list[Stage] = list(self.scales.values())
         for recipe in self.recipes:
             base = self.untuned(recipe, self.evaluation.gain_completions)
@@ -73,6 +83,7 @@ class Group:
         for recipe in self.recipes:
             spectra, log, pin = evidence.read(Spectra(recipe)), evidence.read(Training(recipe)), evidence.pin(recipe)
             assert pin is not None
+            engine = recipe.engine if isinstance(recipe, Recipe) else "given"
             measures = {"rank": spectra.effective_rank, "top1": spectra.energy(1)}
             measures["roy_vetterli_rank"] = spectra.roy_vetterli_rank
             layers = {
@@ -80,7 +91,7 @@ class Group:
                 for role in ("attn", "mlp")
                 for name, values in measures.items()
             } | {"norm": spectra.layer_norms()}
-            logged = {f"training_{name}": [step[name] for step in log.steps] for name in log.steps[0]}
+            logged = {f"training_{name}": [step[name] for step in log.steps] for name in (log.steps or [{}])[0]}
             for measure, values in (layers | logged).items():
                 x = range(1, len(values) + 1) if measure in logged else ()
                 yield replace(self, scaling="").series(measure, recipe.seed, values, x)
@@ -88,8 +99,10 @@ class Group:
             gain = paired(
                 lambda difference: difference, [[tuned - rewards(self.untuned(recipe, len(tuned)), evidence)]]
             )
+            means: dict[str, Any] = {measure: finite(values.mean()) for measure, values in layers.items()}
             yield Run(
-                **dict(self.cell) | {measure: finite(values.mean()) for measure, values in layers.items()},
+                **dict(self.cell),
+                **means,
                 seed=recipe.seed,
                 reward=tuned.mean(),
                 gain=gain.value,
@@ -97,10 +110,10 @@ class Group:
                 gain_high=gain.interval[1],
                 kl=evidence.read(self.tuned(recipe)[0]).kl.mean(),
                 learned=self.evaluation.gates.gained(gain),
-                shuffled=recipe.shuffled,
+                shuffled=isinstance(recipe, Recipe) and recipe.shuffled,
                 steps_taken=len(log.steps),
-                engine=f"trl {pin.conditions['trl']}" if "trl" in pin.conditions else recipe.engine,
-                arithmetic=pin.conditions["arithmetic"],
+                engine=f"trl {pin.conditions['trl']}" if "trl" in pin.conditions else engine,
+                arithmetic=pin.conditions.get("arithmetic", "unknown"),
                 optimizer_offloaded=log.offloaded,
                 device=pin.device,
                 seconds=pin.seconds,

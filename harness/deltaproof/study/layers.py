@@ -13,10 +13,10 @@ import numpy as np
 from deltaproof.cache.stage import Recorded
 from deltaproof.judge.estimates import Estimate, Spread
 from deltaproof.measure.records import Array
+from deltaproof.measure.specs import Checkpoint
 from deltaproof.study.exhibits import Exhibit
 from deltaproof.study.group import Group
 from deltaproof.study.quantity import Context, Evidence, Quantity
-from deltaproof.train.recipes import Recipe
 
 R = TypeVar("R")
 Section = Literal["first third", "middle third", "last third", "outer thirds", "first half", "second half"]
@@ -39,7 +39,7 @@ class ByLayer(Generic[R]):
     key: str
     """Its name in curves and in published spreads."""
     measure: str
-    stage: Callable[[Group, Recipe], Recorded[R]]
+    stage: Callable[[Group, Checkpoint], Recorded[R]]
     values: Callable[..., Array]
     """From one run's record, or from a pair's two."""
     versus: Group | None = None

@@ -17,6 +17,7 @@ from deltaproof.lm.prompts import load_prompts
 from deltaproof.lm.rewards import load_classifier
 from deltaproof.measure.feature_specs import Corpus
 from deltaproof.measure.specs import Trial
+from deltaproof.scanning.specs import Given
 from deltaproof.train.feed import require_equal_lengths
 from deltaproof.train.recipes import Drafts, Pairs, Recipe, Rollouts
 from deltaproof.train.run import train
@@ -36,8 +37,9 @@ def _load_inputs(stages: Sequence[Stage], store: Store) -> None:
     rewards = dict.fromkeys(reward for stage in stages for reward in parts(stage, Reward))
     for reward in rewards:
         load_classifier(reward, store.folder(reward.model), hardware)
-    classifiers = {reward.model for reward in rewards}
-    for model in dict.fromkeys(model for stage in stages for model in parts(stage, Model) if model not in classifiers):
+    # A given checkpoint is read against its base, and may be an adapter that cannot be loaded alone.
+    others = {reward.model for reward in rewards} | {stage.tuned for stage in stages if isinstance(stage, Given)}
+    for model in dict.fromkeys(model for stage in stages for model in parts(stage, Model) if model not in others):
         its = tuple(stage for stage in stages if model in parts(stage, Model))
         policy = Policy.load(store.folder(model), hardware)
         policy.check(max(map(_longest_sequence, its)))

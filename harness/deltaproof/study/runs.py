@@ -9,14 +9,13 @@ import numpy as np
 from deltaproof.judge.estimates import Estimate
 from deltaproof.measure import records
 from deltaproof.measure.feature_specs import Activity, Cosine, Features, Fit
-from deltaproof.measure.specs import Directions, Edit, Factors, Part, Scale, Spectra, Variant
+from deltaproof.measure.specs import Checkpoint, Directions, Edit, Factors, Part, Scale, Spectra, Variant
 from deltaproof.study import effects
 from deltaproof.study.evaluation import rewards
 from deltaproof.study.exhibits import Exhibit, SAEFit
 from deltaproof.study.group import Group, paired
 from deltaproof.study.layers import ByLayer
 from deltaproof.study.quantity import Context, Evidence, Quantity
-from deltaproof.train.recipes import Recipe
 
 Role = Literal["attn", "mlp"]
 ROLES = {"attn": "attention", "mlp": "MLP"}
@@ -128,7 +127,7 @@ class Runs(Group):
     def drift(self) -> Quantity:
         """One minus the cosine between tuned and base activations."""
 
-        def stage(group: Group, recipe: Recipe) -> Cosine:
+        def stage(group: Group, recipe: Checkpoint) -> Cosine:
             return Cosine(group.variant(recipe), group.evaluation.corpus)
 
         return ByLayer(self, "drift", "1 − activation cosine", stage, lambda its: 1 - its.by_layer).mean()
@@ -136,7 +135,7 @@ class Runs(Group):
     def jaccard(self, per_token: bool = False) -> ByLayer[records.FeaturesRecord]:
         """The overlap of the top SAE features with the base model's."""
 
-        def stage(group: Group, recipe: Recipe) -> Features:
+        def stage(group: Group, recipe: Checkpoint) -> Features:
             return _features(group, recipe, per_token)
 
         key, measure = ("per_token_jaccard", "per-token Jaccard") if per_token else ("jaccard", "Jaccard")
@@ -168,7 +167,7 @@ class Runs(Group):
     def unexplained(self) -> Quantity:
         """The share of the tuned model's variance that the base model's SAEs fail to reconstruct."""
 
-        def stage(group: Group, recipe: Recipe) -> Fit:
+        def stage(group: Group, recipe: Checkpoint) -> Fit:
             return Fit(group.variant(recipe), group.evaluation.corpus, group.evaluation.saes)
 
         return ByLayer(self, "unexplained", "SAE reconstruction error", stage, lambda its: 1 - its.explained).mean()
@@ -184,13 +183,13 @@ class Runs(Group):
         return Context((fit,), (lambda evidence: self.evaluation.gates.sae_fault(evidence.read(fit)),), (show,))
 
 
-def _spectra(group: Group, recipe: Recipe) -> Spectra:
+def _spectra(group: Group, recipe: Checkpoint) -> Spectra:
     return Spectra(recipe)
 
 
-def _directions(group: Group, recipe: Recipe) -> Directions:
+def _directions(group: Group, recipe: Checkpoint) -> Directions:
     return Directions(Factors(recipe))
 
 
-def _features(group: Group, recipe: Recipe, per_token: bool = False) -> Features:
+def _features(group: Group, recipe: Checkpoint, per_token: bool = False) -> Features:
     return Features(Activity(group.variant(recipe), group.evaluation.corpus, group.evaluation.saes, per_token))

@@ -208,3 +208,14 @@ class Recipe(Checkpoint):
         from deltaproof.train.run import train
 
         train(self, shop, out)
+
+
+def sampled_data(
+    base: Model, method: Method, prompts: Prompts, reward: Reward, steps: int, completion_tokens: int
+) -> Pairs | Rollouts:
+    """A method's usual data. A short run samples only the pairs that it will read, and keeps the usual share."""
+    if method not in OFFLINE:
+        return Rollouts(prompts, reward, completion_tokens=completion_tokens)
+    pairs = min(Pairs.count, max(1, steps) * PAIRS_A_STEP)
+    drafts = Drafts(base, prompts, round(pairs * Drafts.count / Pairs.count), completion_tokens=completion_tokens)
+    return Pairs(drafts, reward, pairs)
