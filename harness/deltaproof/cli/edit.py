@@ -36,9 +36,9 @@ def run(arguments: Namespace) -> int:
     require(all(k is None or k > 0 for k in (arguments.keep, arguments.remove)), "K must be at least 1.")
     store = one_off("scan")
     with new_folder(arguments.output) as out:
-        base = store.folder(Model(arguments.base, "BASE"))
+        base = Model(arguments.base, "BASE")
         terms = [
-            Term(Pair(base, store.folder(Model(name, "TUNED"))), weight, arguments.remove or 0, arguments.keep)
+            Term(Pair(base, Model(name, "TUNED"), store), weight, arguments.remove or 0, arguments.keep)
             for name, weight in zip(arguments.tuned, weights, strict=True)
         ]
         if arguments.lora:

@@ -33,18 +33,18 @@ class Update(NamedTuple):
         return change.T if self.transposed else change
 
 
-def read_adapter(folder: Path, tensors: dict[str, Stored], conv1d: bool) -> tuple[dict[str, Stored], dict[str, Update]]:
+def read_adapter(
+    folder: Path, label: str, tensors: dict[str, Stored], conv1d: bool
+) -> tuple[dict[str, Stored], dict[str, Update]]:
     """The tensors that the adapter replaces whole, and its low-rank updates, each by the base model's name."""
     config = read_json(folder / "adapter_config.json")
     advice = "merge it with PEFT's merge_and_unload and pass the result"
-    require(config.get("peft_type") == "LORA", f"{folder.name} is a {config.get('peft_type')} adapter; {advice}.")
+    require(config.get("peft_type") == "LORA", f"{label} is a {config.get('peft_type')} adapter; {advice}.")
     # These initialisations change the base weights as well, which the adapter's file does not show.
     start = str(config.get("init_lora_weights")).lower()
-    require(
-        not start.startswith(("pissa", "olora", "corda", "loftq")), f"{folder.name} was made with {start}; {advice}."
-    )
+    require(not start.startswith(("pissa", "olora", "corda", "loftq")), f"{label} was made with {start}; {advice}.")
     for option in ("layer_replication", "target_parameters", "trainable_token_indices", "alora_invocation_tokens"):
-        require(not config.get(option), f"{folder.name} uses {option}; {advice}.")
+        require(not config.get(option), f"{label} uses {option}; {advice}.")
     whole: dict[str, Stored] = {}
     modules: dict[str, dict[str, Stored]] = {}
     for key, stored in tensors.items():
@@ -52,12 +52,12 @@ def read_adapter(folder: Path, tensors: dict[str, Stored], conv1d: bool) -> tupl
         if found := PART.fullmatch(name):
             modules.setdefault(found[1], {})[found[2]] = stored
         else:
-            require("lora_" not in name, f"{folder.name} has {name}, which plain LoRA lacks; {advice}.")
+            require("lora_" not in name, f"{label} has {name}, which plain LoRA lacks; {advice}.")
             whole[name] = stored
     updates = {}
     for module, named in modules.items():
         parts = {name.removeprefix("embedding_"): stored for name, stored in named.items()}
-        require({"A", "B"} <= set(parts), f"{folder.name} has only half of the update to {module}.")
+        require({"A", "B"} <= set(parts), f"{label} has only half of the update to {module}.")
         transposed = "embedding_A" in named or (conv1d and ".h." in f".{module}")
         updates[f"{module}.weight"] = Update(parts, _scale(config, module, parts["A"].shape[0]), transposed)
     return whole, updates

@@ -74,12 +74,12 @@ def write_adapter(terms: Sequence[Term], base_name: str, out: Path) -> None:
     _write_json(out / "adapter_config.json", config | {"task_type": "CAUSAL_LM" if causal else None})
 
 
-def write_given(base: Path, tuned: Path, out: Path) -> None:
+def write_given(pair: Pair, out: Path) -> None:
     """The whole tuned model, under the base's names and cut to the base's vocabulary."""
-    pair = Pair(base, tuned)
+    base, tuned = pair.labels
     for name in pair.names():
         shared = (name in pair.base and name in pair.tuned) or not name.endswith("weight")
-        require(shared, f"Only one of {base.name} and {tuned.name} has {name}, so only their spectra can be compared.")
+        require(shared, f"Only one of {base} and {tuned} has {name}, so only their spectra can be compared.")
     heads = [name for name in pair.base if role_of(name) == "head" and name not in pair.tied]
 
     def tensors() -> Iterator[tuple[str, Tensor]]:
@@ -91,7 +91,7 @@ def write_given(base: Path, tuned: Path, out: Path) -> None:
             yield name, values
 
     _save(tensors(), pair.config | ({"tie_word_embeddings": False} if heads else {}), out)
-    _copy_companions([base], out)
+    _copy_companions(pair.folders[:1], out)
     _write_json(out / TRAINING_LOG, {"offloaded": False, "steps": []})
 
 

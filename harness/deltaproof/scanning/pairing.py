@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
+from deltaproof.cache.stage import Workshop
 from deltaproof.errors import InputError, require
+from deltaproof.inputs import Model
 from deltaproof.measure.roles import layer_of, role_of
 from deltaproof.scanning.adapters import Update, read_adapter
 from deltaproof.scanning.files import Stored, index, read_json
@@ -32,16 +33,17 @@ class Difference(NamedTuple):
 
 
 class Pair:
-    def __init__(self, base: Path, tuned: Path) -> None:
-        self.folders = base, tuned
-        require(base.joinpath("config.json").exists(), f"{base.name} is an adapter; pass a whole model as BASE.")
+    def __init__(self, origin: Model, model: Model, shop: Workshop) -> None:
+        self.labels = origin.label, model.label
+        self.folders = base, tuned = shop.folder(origin), shop.folder(model)
+        require(base.joinpath("config.json").exists(), f"{origin.label} is an adapter; pass a whole model as BASE.")
         self.config = read_json(base / "config.json")
         self.conv1d = self.config.get("model_type") in ("gpt2", "openai-gpt")
         self.base, self.tuned = (_unwrapped(index(folder)) for folder in self.folders)
         self.updates: dict[str, Update] = {}
         adapter = next(iter(self.tuned.values())).file.name.startswith("adapter_") if self.tuned else False
         if adapter:
-            self.tuned, self.updates = read_adapter(tuned, self.tuned, self.conv1d)
+            self.tuned, self.updates = read_adapter(tuned, model.label, self.tuned, self.conv1d)
         if self.conv1d and "LMHead" in str(self.config.get("architectures")) and "wte.weight" in self.base:
             self.base = _prefixed(self.base, "transformer.")  # the hub's GPT-2 files hold the body alone
         self.base = _prefixed(self.base, _missing_prefix(self.base, [*self.tuned, *self.updates]))
@@ -100,7 +102,7 @@ class Pair:
         return tied
 
     def _check(self) -> None:
-        names = f"{self.folders[1].name} is not a fine-tune of {self.folders[0].name}"
+        names = f"{self.labels[1]} is not a fine-tune of {self.labels[0]}"
         for side in (self.base, self.tuned):
             for stored in side.values():
                 if stored.key.endswith("weight") and len(stored.shape) == 2:
@@ -113,7 +115,7 @@ class Pair:
             elif self.base[name].shape != self.tuned[name].shape and self.in_blocks(name):
                 raise InputError(f"{names}: {name} is {self.tuned[name].shape}, not {self.base[name].shape}.")
         matrices = [name for name in self.names() if self.in_blocks(name)]
-        require(matrices, f"{self.folders[0].name} has no matrices in numbered layers; pass a transformer.")
+        require(matrices, f"{self.labels[0]} has no matrices in numbered layers; pass a transformer.")
         probes = matrices[:: max(1, len(matrices) // 5)]
         strangers = [name for name in probes if self._cosine(name) < UNRELATED]
         if len(strangers) > len(probes) / 2:

@@ -22,8 +22,9 @@ class Given(Checkpoint):
 
     def build(self, shop: Workshop, out: Path) -> None:
         from deltaproof.scanning.editing import write_given
+        from deltaproof.scanning.pairing import Pair
 
-        write_given(shop.folder(self.base), shop.folder(self.tuned), out)
+        write_given(Pair(self.base, self.tuned, shop), out)
 
 
 @dataclass(frozen=True)

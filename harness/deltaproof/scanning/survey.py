@@ -17,7 +17,7 @@ from deltaproof.scanning.specs import Survey, SurveyRecord
 
 
 def survey(spec: Survey, shop: Workshop) -> SurveyRecord:
-    pair, device = Pair(shop.folder(spec.base), shop.folder(spec.tuned)), detect(shop.device).device
+    pair, device = Pair(spec.base, spec.tuned, shop), detect(shop.device).device
     matrices, skipped, directions = [], [], {}
     for name in progress.track(pair.names(), spec.label):
         if reason := _why_not(pair, name):
