@@ -91,6 +91,11 @@ def test_a_run_that_settles_nothing_fails(run, chosen, code):
     assert run("-k", chosen).ret == code
 
 
+@pytest.mark.parametrize(("body", "code"), [("True", 0), ("False", 1)])
+def test_ordinary_tests_beside_an_open_claim_keep_their_exit_code(run, body, code):
+    assert run("-k", "open or ordinary", more=f"\ndef test_ordinary():\n    assert {body}\n").ret == code
+
+
 def test_strict_claims_fail_all_that_is_not_reproduced(run, pytester):
     pytester.makeconftest("pytest_plugins = ['deltaproof.plugin.study']")
     run("--strict-claims").assert_outcomes(passed=1, failed=3)

@@ -32,7 +32,7 @@ def write(session: pytest.Session, raw: list[str], deselected: bool) -> tuple[Re
     return report, files.write(report, report_dir(config))
 
 
-def exit_status(status: int, report: Report, other_failures: bool) -> int:
+def exit_status(status: int, report: Report, other_tests: bool) -> int:
     """1 for a refutation, 3 for a crash, 4 for bad input, and 5 for a run that settled nothing."""
     if report.errors:
         return (
@@ -40,8 +40,6 @@ def exit_status(status: int, report: Report, other_failures: bool) -> int:
             if all(error.bad_input for error in report.errors)
             else pytest.ExitCode.INTERNAL_ERROR
         )
-    if other_failures and status == pytest.ExitCode.TESTS_FAILED:
-        return pytest.ExitCode.INTERNAL_ERROR
     answers = ("reproduced", "refuted") if report.is_evidence else ("reproduced", "refuted", "inconclusive")
-    settled = any(claim.verdict in answers for claim in report.claims)
+    settled = other_tests or any(claim.verdict in answers for claim in report.claims)
     return pytest.ExitCode.NO_TESTS_COLLECTED if status == pytest.ExitCode.OK and not settled else status

@@ -17,7 +17,7 @@ class Recorder:
         self.config = config
         self.entries: dict[str, str] = {}
         self.deselected = False
-        self.other_failures = False
+        self.other_tests = False
         self.written: tuple[Report, Path] | None = None
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
@@ -27,14 +27,14 @@ class Recorder:
         if entry := getattr(report, "deltaproof", None):
             self.entries[report.nodeid] = entry
         else:
-            self.other_failures |= report.failed
+            self.other_tests |= report.when == "call"
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.entries:
             from deltaproof.plugin import ending
 
             self.written = ending.write(session, list(self.entries.values()), self.deselected)
-            session.exitstatus = ending.exit_status(session.exitstatus, self.written[0], self.other_failures)
+            session.exitstatus = ending.exit_status(session.exitstatus, self.written[0], self.other_tests)
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

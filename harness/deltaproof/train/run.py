@@ -1,5 +1,6 @@
 """One training run, from its recipe to a folder that `from_pretrained` loads."""
 
+import gc
 import json
 import math
 from collections.abc import Callable
@@ -24,6 +25,12 @@ KL_SAMPLES = 64
 
 
 def train(recipe: Recipe, shop: Workshop, out: Path) -> None:
+    _train(recipe, shop, out)
+    if recipe.engine == "trl":
+        gc.collect()  # a trainer and its model refer to each other, and would hold the card into the next stage
+
+
+def _train(recipe: Recipe, shop: Workshop, out: Path) -> None:
     hardware, folder = detect(shop.device), shop.folder(recipe.base)
     network = load_network(folder)
     config, generation = network.config.to_dict(), network.generation_config.to_dict()
