@@ -15,7 +15,7 @@ from deltaproof.inputs import Model
 from deltaproof.measure.specs import Checkpoint
 
 POLL_SECONDS = 3
-DEFAULTS = {"time": "12:00:00", "cpus-per-task": "4", "mem": "64G"}
+DEFAULTS = {"time": "720", "cpus-per-task": "4", "mem": "64G"}
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ def parse(settings: Sequence[str], device: str) -> dict[str, str]:
     """From `NAME=VALUE` words to sbatch's options."""
     given = {name: value for name, _, value in (word.partition("=") for word in settings)}
     require(all(given) and all(given.values()), "--slurm takes an sbatch option as NAME=VALUE, such as partition=gpu.")
+    require(given.get("time", "1").isdecimal(), "--slurm time= takes minutes, such as time=240.")
     cards = {} if device == "cpu" or any("gpu" in name or name == "gres" for name in given) else {"gpus-per-node": "1"}
     memory = any(name.startswith("mem") for name in given)
     return {name: value for name, value in DEFAULTS.items() if not (name == "mem" and memory)} | cards | given
@@ -72,44 +73,45 @@ def run(stages: Sequence[Stage], store: Store, device: str, options: Mapping[str
     except ImportError:
         raise InputError("--slurm needs submitit; install deltaproof[slurm].") from None
     require(submitit.SlurmExecutor.affinity() > 0, "No Slurm was found on this machine; drop --slurm.")
-    executor = submitit.SlurmExecutor(store.root.resolve() / "slurm", max_num_timeout=20)
+    executor = submitit.SlurmExecutor(store.root.resolve() / "slurm", max_num_timeout=5)
+    executor.update_parameters(job_name="deltaproof", time=int(options["time"]), stderr_to_stdout=True)
     jobs: list[Any] = []
+    works = divide(stages)
     try:
-        for work, waits in divide(stages).items():
+        for work, waits in works.items():
             after = {"dependency": ":".join(["afterok", *(jobs[place].job_id for place in waits)])} if waits else {}
-            extra = {**options, **after, "requeue": True}
-            executor.update_parameters(
-                job_name="deltaproof", time=None, stderr_to_stdout=True, additional_parameters=extra
-            )
+            executor.update_parameters(additional_parameters={**options, **after, "requeue": True})
             try:
                 jobs.append(executor.submit(Work(store.root.resolve(), store.study, device, work)))
             except FailedJobError as error:
                 raise InputError(f"Slurm refused a job ({' '.join(str(error).split())}); change --slurm.") from None
         progress.say(f"Submitted {len(jobs)} Slurm jobs, whose logs are in {executor.folder}.")
-        _wait(jobs)
+        _wait(dict(zip(works, jobs, strict=True)), store)
     except BaseException:
         if jobs:
             subprocess.run(["scancel", "--quiet", *(job.job_id for job in jobs)], check=False)
         raise
-    store.lock.reload()
 
 
-def _wait(jobs: Sequence[Any]) -> None:
-    """By squeue, since a cluster need not keep the accounts that submitit's own `wait` reads."""
-    waiting = list(jobs)
-    for done in progress.track(range(len(jobs)), "Slurm jobs"):
-        while len(jobs) - len(waiting) <= done:
+def _wait(jobs: dict[tuple[Stage, ...], Any], store: Store) -> None:
+    """By squeue and the cache, since a cluster need not keep the accounts that submitit's own `wait` reads."""
+    total = len(jobs)
+    for done in progress.track(range(total), "Slurm jobs"):
+        while total - len(jobs) <= done:
             time.sleep(POLL_SECONDS)
-            listing = subprocess.run(["squeue", "--me", "-h", "-o", "%i"], capture_output=True, text=True, check=False)
-            for job in [job for job in waiting if not listing.returncode and job.job_id not in listing.stdout.split()]:
-                waiting.remove(job)
-                if not _succeeded(job):
+            queue = subprocess.run(["squeue", "--me", "-h", "-o", "%i"], capture_output=True, text=True, check=False)
+            gone = [work for work, job in jobs.items() if job.job_id not in queue.stdout.split()]
+            for work in () if queue.returncode else gone:
+                job = jobs.pop(work)
+                if not _arrived(work, store):
                     raise JobError(f"Slurm job {job.job_id} failed; its log is {job.paths.stdout}.")
 
 
-def _succeeded(job: Any) -> bool:
-    for _ in range(10):  # a shared file system may show the result late
-        if job.paths.result_pickle.exists():
-            return job.exception() is None
+def _arrived(work: Sequence[Stage], store: Store) -> bool:
+    """A shared file system may show the results some seconds after the job has ended."""
+    for _ in range(10):
+        store.lock.reload()
+        if all(map(store.has, work)):
+            return True
         time.sleep(POLL_SECONDS)
     return False
