@@ -237,3 +237,9 @@ def test_a_scan_never_overwrites_an_input(gpt2, tuned):
     before = tuned.joinpath("config.json").read_text()
     assert main(["scan", gpt2.name, str(tuned), "--json", str(tuned / "config.json")]) == 4
     assert tuned.joinpath("config.json").read_text() == before
+
+
+def test_completions_of_one_prompt_give_no_interval(gpt2, tuned, tmp_path):
+    tmp_path.joinpath("one.txt").write_text("I was in this film")
+    kl = deltaproof.scan(gpt2.name, tuned, prompts=tmp_path / "one.txt", completions=32).models[0].kl
+    assert (kl.estimate is None, kl.low, kl.high) == (False, None, None)

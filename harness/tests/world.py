@@ -145,7 +145,7 @@ class World:
                 its = edit_tags(edit) | merged
                 mean += self.value("gain", its) * self.value("kept", its, seed)
         wobble = 0.002 * noise(stage.variant.label, seed, size=stage.stop - stage.start)
-        return records.BehaviourRecord(np.clip(mean + wobble, 0, 1), np.ones(len(wobble) * stage.kl))
+        return records.BehaviourRecord(np.clip(mean + wobble, 0, 1), np.ones(len(wobble) * stage.kl), prompts=10_000)
 
     def features(self, its, seed):
         """A run swaps the base's last features for its own, which the online methods may have in common."""

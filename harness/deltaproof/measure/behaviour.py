@@ -52,15 +52,14 @@ def evaluate(spec: Behaviour, shop: Workshop) -> BehaviourRecord:
     policy = load_variant(spec.variant, shop, hardware)
     prompts, samples = draw(policy, spec.trial, spec.start, spec.stop, shop)
     rewards = kl = np.zeros(0, dtype="f4")
+    pool = load_prompts(shop, replace(spec.trial.prompts, chat=None), policy.tokenizer)
     if spec.reward:
-        bare = cycle(
-            load_prompts(shop, replace(spec.trial.prompts, chat=None), policy.tokenizer), spec.start, spec.stop
-        )
+        bare = cycle(pool, spec.start, spec.stop)
         texts = policy.decode([prompt + one.tokens for prompt, one in zip(bare, samples, strict=True)])
         rewards = load_classifier(spec.reward, shop.folder(spec.reward.model), detect(shop.device))(texts).numpy()
     if spec.kl:
         kl = divergence(Policy.load(shop.folder(spec.variant.base), hardware), prompts, samples)
-    return BehaviourRecord(rewards, kl)
+    return BehaviourRecord(rewards, kl, len(pool))
 
 
 def match_scale(spec: Scale, shop: Workshop) -> ScaleRecord:

@@ -88,6 +88,8 @@ class BehaviourRecord:
     """Empty if there is no reward."""
     kl: Array
     """log π/π₀ summed over each completion; empty unless it was asked for."""
+    prompts: int
+    """How many distinct prompts the trial goes round."""
 
     def __post_init__(self) -> None:
         _check("reward", self.rewards, 0, 1)
@@ -159,6 +161,12 @@ class FitRecord:
 
     def __post_init__(self) -> None:
         _check("explained variance", self.explained, high=1)
+
+
+def by_prompt(values: Array, prompts: int) -> Array:
+    """The mean for each prompt of a trial's first values. Completions of one prompt are not independent."""
+    which = np.arange(len(values)) % prompts
+    return np.bincount(which, values) / np.bincount(which)
 
 
 def jaccard(first: Array, second: Array) -> Array:

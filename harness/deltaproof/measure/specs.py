@@ -163,7 +163,7 @@ class Behaviour(Recorded[records.BehaviourRecord]):
     stop: int
     kl: bool = False
 
-    record, portable = records.BehaviourRecord, True
+    record, portable, version = records.BehaviourRecord, True, 2
 
     def __post_init__(self) -> None:
         require(0 <= self.start < self.stop, "An evaluation needs at least one completion.")

@@ -11,12 +11,12 @@ from deltaproof.inputs import Model, PretrainedSAEs, Prompts, Reward, Texts
 from deltaproof.judge.estimates import Estimate
 from deltaproof.lm.loading import load_tokenizer
 from deltaproof.measure.feature_specs import Activity, Corpus, Cosine, Features, Fit, TrainedSAEs
-from deltaproof.measure.records import Array
+from deltaproof.measure.records import Array, by_prompt
 from deltaproof.measure.specs import Behaviour, Edit, Trial, Variant
 from deltaproof.scanning.model import Ablation, Cut, Interval, Scanned
 from deltaproof.scanning.specs import Given
 from deltaproof.study import preflight
-from deltaproof.study.evaluation import Gates
+from deltaproof.study.evaluation import Gates, rewards
 from deltaproof.study.group import finite, paired
 
 RANKS = 1, 3, 5, 10, 20, 50
@@ -48,9 +48,9 @@ class Examination:
         if any(its.name.endswith(":]") for its in scanned.skipped):
             notes.append("The models are run on the base's vocabulary, without the added tokens.")
         found: dict[str, Any] = {"activation_cosine": read(cosine).by_layer.tolist(), "notes": notes}
-        found["kl"] = _interval(paired(np.asarray, [[read(behaviour).kl.astype(float)]]))
+        found["kl"] = _interval(paired(np.asarray, [[by_prompt(read(behaviour).kl, read(behaviour).prompts)]]))
         if self.reward:
-            found["ablation"] = self._ablation(given, trial, read(behaviour).rewards)
+            found["ablation"] = self._ablation(given, trial, rewards((behaviour,), self.store))
         if self.sae:
             features = read(Features(activity))
             found |= {"jaccard": features.jaccard.tolist(), "changed_features": features.changed.tolist()}
@@ -64,15 +64,15 @@ class Examination:
         return owner if self.chat and load_tokenizer(self.store.folder(owner), owner.remedy).chat_template else None
 
     def _ablation(self, given: Given, trial: Trial, tuned: Array) -> Ablation:
-        def rewards(*edits: Edit) -> Array:
+        def after(*edits: Edit) -> Array:
             stage = Behaviour(Variant(self.base, edits), trial, self.reward, 0, self.completions)
-            return self.store.read(stage).rewards.astype(float)
+            return rewards((stage,), self.store)
 
-        base, full = rewards(), rewards(Edit(given, "matrices"))
+        base, full = after(), after(Edit(given, "matrices"))
         low, high = paired(np.subtract, [[full, base]]).interval
         cuts = []
         for k in RANKS:
-            top = rewards(Edit(given, "top", k))
+            top = after(Edit(given, "top", k))
             recovery = _interval(paired(np.divide, [[top - base, full - base]])) if low * high > 0 else None
             cuts.append(Cut(k=k, reward=top.mean(), recovery=recovery))
         return Ablation(base_reward=base.mean(), tuned_reward=tuned.mean(), full_rank_reward=full.mean(), cuts=cuts)

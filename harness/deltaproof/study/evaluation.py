@@ -8,7 +8,7 @@ import numpy as np
 from deltaproof.inputs import Prompts, Reward
 from deltaproof.judge.estimates import Estimate
 from deltaproof.measure.feature_specs import Corpus, SAEs
-from deltaproof.measure.records import Array, FitRecord
+from deltaproof.measure.records import Array, FitRecord, by_prompt
 from deltaproof.measure.specs import Behaviour, Trial, Variant
 from deltaproof.study.quantity import Evidence
 
@@ -75,4 +75,6 @@ class Evaluation:
 
 
 def rewards(stretches: tuple[Behaviour, ...], evidence: Evidence) -> Array:
-    return np.concatenate([evidence.read(stretch).rewards for stretch in stretches]).astype(float)
+    """One mean for each prompt."""
+    found = [evidence.read(stretch) for stretch in stretches]
+    return by_prompt(np.concatenate([record.rewards for record in found]), found[0].prompts)

@@ -97,7 +97,8 @@ class Group:
                 yield replace(self, scaling="").series(measure, recipe.seed, values, x)
             tuned = rewards(self.tuned(recipe), evidence)
             gain = paired(
-                lambda difference: difference, [[tuned - rewards(self.untuned(recipe, len(tuned)), evidence)]]
+                lambda difference: difference,
+                [[tuned - rewards(self.untuned(recipe, self.evaluation.gain_completions), evidence)]],
             )
             means: dict[str, Any] = {measure: finite(values.mean()) for measure, values in layers.items()}
             yield Run(
@@ -124,7 +125,7 @@ def paired(statistic: Callable[..., ArrayLike], seeds: list[list[Array]]) -> Est
     """A function of the means of some per-prompt arrays: over seeds if there are several, else by bootstrap."""
     with np.errstate(divide="ignore", invalid="ignore"):
         values = np.array([statistic(*(array.mean() for array in arrays)) for arrays in seeds])
-        if len(seeds) > 1:
+        if len(seeds) > 1 or len(seeds[0][0]) == 1:
             return Estimate.over_seeds(values)
         resampled = (resample_weights(len(array)) @ array / len(array) for array in seeds[0])
         return Estimate.bootstrap(values[0], statistic(*resampled))
