@@ -1,5 +1,6 @@
 """The memory of a training step by calculation: checked on SmolLM2-135M, then applied to Qwen3-4B's shape."""
 
+import gc
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import torch
 
 from deltaproof.lm.hardware import detect
 from deltaproof.lm.loading import load_network
+from deltaproof.lm.rewards import load_classifier
 from deltaproof.train import loop, trl_engine
 from workloads import SMOLLM, recipe
 
@@ -49,6 +51,9 @@ def test_qwen3_4b_fits_one_card(store, method, engine, capsys):
         pytest.skip("the calculation is for bf16 arithmetic")
     run, fit = recipe(SMOLLM, method, 2), {"fast": loop.fit, "trl": trl_engine.fit}[engine]
     store.gather(run.needs())
+    # What an earlier test left would be freed inside this profile, and count against its peak.
+    load_classifier.cache_clear()
+    gc.collect()
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         fit(run, load_network(store.folder(SMOLLM)), store, detect(), lambda stats: False)
     events = sorted(

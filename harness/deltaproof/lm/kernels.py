@@ -26,7 +26,7 @@ def matrix(layer: Dense) -> Tensor:
 
 def _freeze(body: nn.Module, dtype: torch.dtype) -> Iterator[Dense]:
     for layer in body.modules():
-        if isinstance(layer, Dense):
+        if isinstance(layer, Dense) and "forward" not in vars(layer):  # or else it is frozen already
             bias = None if layer.bias is None else layer.bias.detach().to(dtype)
             layer.forward = projection(matrix(layer).detach().to(dtype), bias)  # type: ignore[method-assign]
             yield layer

@@ -32,7 +32,8 @@ def render(report: Report, folder: Path) -> str:
         report.closing,
     ]
     above, below = (
-        "\n".join(map(printable, filter(None, lines))) for lines in ([*words.warnings(report), f"Profile: {report.profile}. {report.notice}"], notes)
+        "\n".join(map(printable, filter(None, lines)))
+        for lines in ([*words.warnings(report), f"Profile: {report.profile}. {report.notice}"], notes)
     )
     return "\n\n".join(filter(None, [above, grid(header, rows) if rows else "", below]))
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from deltaproof.cache.stage import Workshop
-from deltaproof.lm.kernels import fix, has_dropout
+from deltaproof.lm.kernels import fix, frozen, has_dropout
 from deltaproof.lm.policy import Policy
 from deltaproof.lm.sampling import Stream, sample
 from deltaproof.lm.scoring import Group, logprobs
@@ -59,17 +59,14 @@ def _online(
     for start in range(0, len(schedule), recipe.batch):
         prompts = [prompt for prompt in schedule[start : start + recipe.batch] for _ in range(data.samples)]
         stream = Stream("training", recipe.seed, start * data.samples)
-        tokens = [one.tokens for one in sample(policy, prompts, data.completion_tokens, stream)]
-        groups = [Group(prompts[row], tokens[row : row + data.samples]) for row in range(0, len(tokens), data.samples)]
+        with torch.no_grad(), frozen(policy.body, policy.hardware.dtype):
+            tokens = [one.tokens for one in sample(policy, prompts, data.completion_tokens, stream)]
+            starts = range(0, len(tokens), data.samples)
+            groups = [Group(prompts[row], tokens[row : row + data.samples]) for row in starts]
+            olds = [logprobs(policy, groups[cut]) if second_pass else None for cut in cuts]
+            references = [logprobs(reference, groups[cut], head) for cut in cuts]
         rewards = reward([prompt + ids for prompt, ids in zip(prompts, tokens, strict=True)]).view(len(groups), -1)
-        with torch.no_grad():
-            step = [
-                micro_batch(
-                    groups[cut],
-                    logprobs(reference, groups[cut], head),
-                    rewards[cut],
-                    logprobs(policy, groups[cut]) if second_pass else None,
-                )
-                for cut in cuts
-            ]
-        yield step
+        yield [
+            micro_batch(groups[cut], its, rewards[cut], old)
+            for cut, its, old in zip(cuts, references, olds, strict=True)
+        ]
