@@ -46,7 +46,7 @@ def calculated(shape, engine, method, offloaded):
 
 @pytest.mark.parametrize("engine", ["fast", "trl"])
 @pytest.mark.parametrize("method", ["dpo", "grpo"])
-def test_qwen3_4b_fits_one_card(store, method, engine, capsys):
+def test_qwen3_4b_fits_one_card(store, method, engine, capsys, monkeypatch):
     if detect().arithmetic != "bf16":
         pytest.skip("the calculation is for bf16 arithmetic")
     run, fit = recipe(SMOLLM, method, 2), {"fast": loop.fit, "trl": trl_engine.fit}[engine]
@@ -54,6 +54,7 @@ def test_qwen3_4b_fits_one_card(store, method, engine, capsys):
     # What an earlier test left would be freed inside this profile, and count against its peak.
     load_classifier.cache_clear()
     gc.collect()
+    monkeypatch.setenv("HF_DEACTIVATE_ASYNC_LOAD", "1")  # the profiler sees one thread only
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         fit(run, load_network(store.folder(SMOLLM)), store, detect(), lambda stats: False)
     events = sorted(
