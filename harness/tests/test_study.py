@@ -200,6 +200,6 @@ def test_the_page_in_a_browser(hostile, tmp_path, width):
         assert page.get_by_role("cell", name=SHOWN, exact=True).count() >= 3
         strips = page.evaluate("[...document.querySelectorAll('.plot')].map(it => [it.ariaLabel, it.style.cssText])")
         drawn = [[part for claim in hostile.family(family) for part in claim.parts] for family in hostile.families]
-        assert strips == [[words.measured(its), f"--row: {row};"] for parts in drawn for row, its in enumerate(parts)]
+        assert strips == [[words.measured(its), f"--row: {parts.index(its)};"] for parts in drawn for its in parts]
         assert page.evaluate("document.images.length > 8 && [...document.images].every(image => image.naturalWidth)")
         assert page.evaluate("document.documentElement.scrollWidth") <= width
