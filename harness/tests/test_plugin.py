@@ -62,6 +62,7 @@ def test_the_four_verdicts(run, pytester):
     result = run("--junitxml=junit.xml", "-o", "junit_family=xunit1")
     result.assert_outcomes(passed=1, failed=1, xfailed=1, skipped=1)
     assert result.ret == 1
+    assert "During handling" not in result.stdout.str()
     result.stdout.fnmatch_lines(["refuted: estimate: 0.510 [[]0.485, 0.535[]], rule ≥ 0.9"])
     verdicts = ["reproduced", "refuted", "inconclusive", "not_run"]
     assert [claim["verdict"] for claim in report(pytester)["claims"]] == verdicts

@@ -69,11 +69,11 @@ def judged(item: pytest.Item) -> Iterator[None]:
     item.user_properties += result.model_dump(include={"verdict", "estimate", "low", "high", "rule", "paper"}).items()
     message = printable(words.outcome(result, study.scope))
     if result.verdict != "reproduced" and option(item.config, "strict-claims"):
-        pytest.fail(message, pytrace=False)
+        raise pytest.fail.Exception(message, pytrace=False) from None
     if result.verdict == "not_run":
         pytest.skip(printable(result.reason))
     if result.verdict == "refuted" and not study.soundness:
-        pytest.fail(message, pytrace=False)
+        raise pytest.fail.Exception(message, pytrace=False) from None
     if result.verdict == "inconclusive" and not study.soundness:
         pytest.xfail(message)
 
