@@ -1,0 +1,22 @@
+"""The committed evidence still opens, and still gives the committed verdicts."""
+
+from pathlib import Path
+
+import pytest
+
+from deltaproof.report.model import Report
+
+REPLICA = Path(__file__).parents[2] / "reports" / "replica"
+
+
+def test_the_replica_is_judged_again(shell, tmp_path):
+    result = shell("deltaproof", "verify", "--recorded", REPLICA / "evidence", "--report-dir", tmp_path, cache=tmp_path)
+    assert result.returncode == 0, result.stdout
+    now, then = (Report.model_validate_json(its.joinpath("report.json").read_bytes()) for its in (tmp_path, REPLICA))
+    judged = {claim.id: claim for claim in now.claims if claim.parts}
+    assert {name: its.verdict for name, its in judged.items()} == {
+        its.id: its.verdict for its in then.claims if its.parts
+    }
+    assert [its.estimate for its in judged.values()] == pytest.approx(
+        [its.estimate for its in then.claims if its.parts]
+    )
