@@ -7,7 +7,7 @@ from deltaproof.cache.stage import Recorded, Stage, Workshop
 from deltaproof.errors import require_positive
 from deltaproof.inputs import Model, PretrainedSAEs, Prompts, Texts
 from deltaproof.measure import records
-from deltaproof.measure.specs import Variant
+from deltaproof.measure.specs import Variant, arithmetic
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,7 @@ class TrainedSAEs(Stage):
         return f"SAEs for {self.base.label}"
 
     def conditions(self, shop: Workshop) -> dict[str, str]:
-        from deltaproof.lm.hardware import detect
-
-        return {"arithmetic": detect(shop.device).arithmetic}
+        return arithmetic(shop)
 
     def build(self, shop: Workshop, out: Path) -> None:
         from deltaproof.measure.sae_training import train_saes

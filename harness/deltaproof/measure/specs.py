@@ -146,6 +146,13 @@ class Trial:
         require_positive(self, "completion_tokens")
 
 
+def arithmetic(shop: Workshop) -> dict[str, str]:
+    """The condition of a stage that runs in the hardware's fastest arithmetic."""
+    from deltaproof.lm.hardware import detect
+
+    return {"arithmetic": detect(shop.device).arithmetic}
+
+
 def _sampling_conditions(base: Model, shop: Workshop) -> dict[str, str]:
     from deltaproof.measure.behaviour import evaluation_hardware
 

@@ -5,10 +5,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, get_args
 
-from deltaproof.cache.stage import Recorded, Stage, Workshop
+from deltaproof.cache.stage import Recorded, Workshop
 from deltaproof.errors import require, require_positive
 from deltaproof.inputs import Model, PairFile, Prompts, Reward
-from deltaproof.measure.specs import Behaviour, Checkpoint
+from deltaproof.measure.specs import Behaviour, Checkpoint, arithmetic
 
 Method = Literal["dpo", "grpo", "rloo"]
 Engine = Literal["fast", "trl"]
@@ -17,12 +17,6 @@ LEARNING_RATE = {"dpo": 1.41e-5, "grpo": 1.41e-5, "rloo": 1e-5}
 BETA = {"dpo": 0.1, "grpo": 0.04, "rloo": 0.05}
 OFFLINE = {"dpo"}
 PAIRS_A_STEP, PROMPTS_A_STEP = 16, 4
-
-
-def _arithmetic(shop: Workshop) -> dict[str, str]:
-    from deltaproof.lm.hardware import detect
-
-    return {"arithmetic": detect(shop.device).arithmetic}
 
 
 @dataclass(frozen=True)
@@ -57,7 +51,7 @@ class Drafts(Recorded[Completions]):
         return f"samples for pairs from {self.base.label}" + f", draw {self.seed}" * bool(self.seed)
 
     def conditions(self, shop: Workshop) -> dict[str, str]:
-        return _arithmetic(shop)
+        return arithmetic(shop)
 
     def compute(self, shop: Workshop) -> Completions:
         from deltaproof.train.pairs import draft
@@ -90,7 +84,7 @@ class Pairs(Recorded[Completions]):
         return f"{'pairs' if self.widest else 'unfiltered pairs'} by {self.reward} of {self.drafts.label}"
 
     def conditions(self, shop: Workshop) -> dict[str, str]:
-        return _arithmetic(shop)
+        return arithmetic(shop)
 
     def compute(self, shop: Workshop) -> Completions:
         from deltaproof.train.pairs import select
@@ -114,7 +108,7 @@ class GivenPairs(Recorded[Completions]):
         return f"pairs from {self.file.label}"
 
     def conditions(self, shop: Workshop) -> dict[str, str]:
-        return _arithmetic(shop)
+        return arithmetic(shop)
 
     def compute(self, shop: Workshop) -> Completions:
         from deltaproof.train.pairs import tokenize
@@ -198,11 +192,8 @@ class Recipe(Checkpoint):
         details = [goal, f"{self.steps} steps", f"seed {self.seed}", *(mark for mark, on in marks.items() if on)]
         return f"{self.method.upper()} on {self.base.label} ({', '.join(details)})"
 
-    def needs(self) -> tuple[Stage, ...]:
-        return tuple(stage for stage in (self.data, self.stop_at) if isinstance(stage, Stage))
-
     def conditions(self, shop: Workshop) -> dict[str, str]:
-        return _arithmetic(shop) | ({"trl": version("trl")} if self.engine == "trl" else {})
+        return arithmetic(shop) | ({"trl": version("trl")} if self.engine == "trl" else {})
 
     def build(self, shop: Workshop, out: Path) -> None:
         from deltaproof.train.run import train
