@@ -117,6 +117,18 @@ def test_a_damaged_export_is_an_error_and_not_a_claim_left_out(store, recipe, tm
         Store(tmp_path / "export", "test", recorded=True)
 
 
+def test_exporting_again_mends_an_export(store, recipe, tmp_path):
+    expected, export = store.read(Spectra(recipe)), tmp_path / "export"
+    copy_study(store.root, export, "test")
+    for file in (next(export.glob("spectra/*/arrays.safetensors")), lock_path(export, "test")):
+        altered(file)
+    damaged = lock_path(export, "test").read_bytes()
+    copy_study(store.root, export, "test")
+    found = Store(export, "test", recorded=True).read(Spectra(recipe))
+    assert (found.effective_rank == expected.effective_rank).all()
+    assert lock_path(export, "test").with_suffix(".damaged").read_bytes() == damaged
+
+
 @pytest.mark.parametrize("room", [0, 1000, 100_000])
 def test_a_full_disk_is_one_sentence_and_damages_nothing(store, recipe, room, capsys):
     store.path(recipe)

@@ -17,7 +17,7 @@ def studies(root: Path) -> list[str]:
 def recorded_studies(folder: Path) -> dict[str, dict[str, Any]]:
     """Each study in an export, with the options that it was run with."""
     require(studies(folder), f"{folder} holds no export; pass a folder written by `deltaproof export` to --recorded.")
-    return {study: LockFile(lock_path(folder, study), spare=False).now.settings for study in studies(folder)}
+    return {study: LockFile(lock_path(folder, study), "recording").now.settings for study in studies(folder)}
 
 
 def copy_study(source: Path, target: Path, study: str, importing: bool = False) -> int:
@@ -25,11 +25,11 @@ def copy_study(source: Path, target: Path, study: str, importing: bool = False) 
 
     What the target has pinned already stays, so neither direction loses anything.
     """
-    theirs = LockFile(lock_path(source, study), spare=not importing).now
+    theirs = LockFile(lock_path(source, study), "recording" if importing else "cache").now
     portable = {intent: pin for intent, pin in theirs.pins.items() if pin.portable}
     for pin in portable.values():
         require(entries.intact(source / pin.entry), f"The entry for {pin.label} in {source} is missing or damaged.")
-    with LockFile(lock_path(target, study), spare=importing).edit() as ours:
+    with LockFile(lock_path(target, study), "cache" if importing else "exporting").edit() as ours:
         moved = [name for name, revision in theirs.revisions.items() if ours.revisions.get(name, revision) != revision]
         require(not moved, f"{target} holds this study at another revision of {', '.join(moved)}; use an empty folder.")
         for intent, pin in portable.items():

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from deltaproof import progress
 from deltaproof.cache.entries import write_atomically, writing
 from deltaproof.cache.stage import digest
-from deltaproof.errors import InputError, require
+from deltaproof.errors import require
 
 
 class Pin(BaseModel):
@@ -47,9 +47,10 @@ class Lock(BaseModel):
 class LockFile:
     """It may be all that ties measurements to their specs, so a cache keeps a spare copy. An export has none."""
 
-    def __init__(self, path: Path, spare: bool = True) -> None:
-        self.path, self.now = path, Lock()
-        self.spare = path.with_suffix(".spare") if spare else None
+    def __init__(self, path: Path, use: Literal["cache", "exporting", "recording"] = "cache") -> None:
+        """A recording is only read, so damage to it is an error. The others are mended."""
+        self.path, self.use, self.now = path, use, Lock()
+        self.spare = path.with_suffix(".spare") if use == "cache" else None
         self._seen: tuple[int, ...] = ()
         self._busy = FileLock(path.with_suffix(".busy"))
         self.reload()
@@ -69,11 +70,10 @@ class LockFile:
         return (stat.st_ino, stat.st_mtime_ns, stat.st_size) if stat else ()
 
     def _mend(self) -> None:
-        if self.spare is None:
-            raise InputError(f"The lock file {self.path} is damaged; export the study again.")
+        require(self.use != "recording", f"The lock file {self.path} is damaged; export the study again.")
         with writing(self.path), self._busy:
             if not (found := _read(self.path)):  # or else another process was first
-                found = _read(self.spare)
+                found = _read(self.spare) if self.spare else None
                 remedy = "is restored from its copy" if found else "is begun again; intact entries will be found anew"
                 progress.say(f"The lock file {self.path.name} is damaged or missing, and {remedy}.")
                 if self.path.exists():

@@ -47,7 +47,7 @@ class Store(Resolver):
     """
 
     def __init__(self, root: Path, study: str, device: str = "auto", recorded: bool = False) -> None:
-        super().__init__(root, LockFile(lock_path(root, study), spare=not recorded), recorded)
+        super().__init__(root, LockFile(lock_path(root, study), "recording" if recorded else "cache"), recorded)
         self.study, self.device = study, device
         self._intents: dict[Stage, str] = {}
         self._records: dict[Path, Any] = {}
