@@ -56,7 +56,9 @@ def test_a_resumed_run_is_the_same_run(stop_and_go, gpt2, prompts, reward, tmp_p
 
 def test_an_offloaded_optimizer_resumes(stop_and_go, gpt2, prompts, reward, monkeypatch):
     monkeypatch.setattr(optimizer, "must_offload", lambda *_: True)
-    assert same(*stop_and_go(make_recipe(gpt2, "dpo", prompts, reward, steps=6))[:2])
+    clean, resumed, _ = stop_and_go(make_recipe(gpt2, "dpo", prompts, reward, steps=6))
+    assert same(clean, resumed)
+    assert json.loads(resumed.joinpath("training.json").read_bytes())["offloaded"]
 
 
 def test_a_damaged_state_is_not_used(stop_and_go, gpt2, prompts, reward, capsys):

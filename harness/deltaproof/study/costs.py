@@ -71,9 +71,9 @@ def step_flops(recipe: Recipe, shape: Shapes) -> int:
     else:
         lengths = 0, data.max_tokens
     whole, headless = model.forward(*lengths), model._replace(head=0).forward(*lengths)
-    learning = 3 * kind.epochs + (kind.epochs > 1 or (kind.loss == "rloo" and recipe.dropout))
-    each = learning * {"ppo": whole + headless, "bradley_terry": headless}.get(str(kind.loss), whole)
-    each += whole * (2 if kind.loss == "kto" else kind.source == "online")  # the reference
+    learning = 3 * kind.epochs + kind.needs_old_pass(recipe.dropout)
+    each = learning * (headless if kind.scorer else whole + headless * kind.critic)
+    each += whole * (kind.reference_passes + kind.mismatched)
     if not isinstance(data, Rollouts):
         return recipe.batch * trained * each
     sampling = (group + trained * (kind.takes == "duels")) * whole
@@ -86,7 +86,7 @@ def _reward_flops(reward: Reward | Verifier | None, tokens: int, shape: Shapes) 
 
 def saved_state(stage: Stage, shape: Shapes) -> float:
     """The disk that a run holds until it ends: weights and two moments, twice while one save replaces another."""
-    return 6 * cost(stage, shape).disk * (1 + ("value" in stage.networks)) if isinstance(stage, Recipe) else 0
+    return 6 * cost(stage, shape).disk * (1 + stage.kind.critic) if isinstance(stage, Recipe) else 0
 
 
 def cost(stage: Stage, shape: Shapes) -> Cost:

@@ -45,7 +45,7 @@ class Group:
 
     @property
     def are_reward_models(self) -> bool:
-        return self.cell.method == "reward_model"
+        return any(isinstance(its, Recipe) and its.kind.scorer for its in self.recipes)
 
     def beside(self, other: "Group") -> Self:
         """These runs, cut to the seeds that the other group has too."""

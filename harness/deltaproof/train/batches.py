@@ -43,8 +43,7 @@ class Batches:
     def __init__(self, recipe: Recipe, model: Reader, critic: Reader | None, shop: Workshop, state: State) -> None:
         self.recipe, self.model, self.critic, self.shop, self.state = recipe, model, critic, shop, state
         self.size, self.reference = recipe.micro_batch or recipe.batch, None
-        # Every other method has its reference's log-probabilities from when its completions were written.
-        if recipe.kind.source == "online" or recipe.kind.loss == "kto":
+        if recipe.kind.reference_passes:
             self.reference = Policy.load(shop.folder(recipe.base), model.hardware)
             self.head = self.reference.head_matrix()
             fix(self.reference.body, model.hardware.dtype)
@@ -78,21 +77,21 @@ class Batches:
         kind, groups = self.recipe.kind, [item.group for item in items]
         rewards = torch.tensor([item.rewards for item in items], device=self.model.hardware.device)
         batch = Batch(self._table([[1.0] * len(ids) for item in items for ids in item.completions]), rewards=rewards)
-        if kind.epochs > 1 or (kind.loss == "rloo" and has_dropout(self.policy.network)):
+        if kind.needs_old_pass(has_dropout(self.model.network)):
             batch = batch._replace(old=self._in_pieces(lambda some: logprobs(self.policy, some), groups))
         if kind.source == "online":
             batch = batch._replace(reference=self._in_pieces(self._reference, groups))
         elif kind.reference:
             batch = batch._replace(reference=self._table([row for item in items for row in item.logprobs]))
+        if critic := self.critic:
+            batch = batch._replace(old_values=self._in_pieces(lambda some: values(critic, some), groups))
+            batch = estimate_advantages(batch, self.recipe.beta)
+        if kind.mismatched:
+            batch = batch._replace(baseline=self._in_pieces(self._mismatched, groups).sum(2))
         match kind.loss:
-            case "ppo" if critic := self.critic:
-                batch = batch._replace(old_values=self._in_pieces(lambda some: values(critic, some), groups))
-                batch = estimate_advantages(batch, self.recipe.beta)
             case "process":
                 credit = [row for group in groups for row in step_advantages(group, self.policy.tokenizer)]
                 batch = batch._replace(advantages=self._table(credit))
-            case "kto":
-                batch = batch._replace(baseline=self._in_pieces(self._mismatched, groups).sum(2))
             case "orpo":
                 prompts = [[1.0] * (len(prompt) - 1) + [0.0] * len(ids) for prompt, its in groups for ids in its]
                 groups = [Group(prompt[:1], [prompt[1:] + ids for ids in its]) for prompt, its in groups]

@@ -51,7 +51,7 @@ class Item(NamedTuple):
 def stored_schedule(recipe: Recipe, data: Stored, shop: Workshop) -> list[Item]:
     """Every item of the run in training order. A pair whose label is swapped stays swapped."""
     stored = shop.read(data)
-    if recipe.kind.loss == "bradley_terry":  # it will be given text, without special tokens, and scores before the last
+    if recipe.kind.scorer:  # it will be given text, without special tokens, and scores before the last
         special = set(load_tokenizer(shop.folder(recipe.base)).all_special_ids)
         stored = replace(stored, tokens=[[*(its for its in ids if its not in special), 0] for ids in stored.tokens])
     coin, takes, size = random.Random(f"labels {recipe.seed}"), recipe.kind.takes, 1 if stored.labels else 2

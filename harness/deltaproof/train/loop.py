@@ -36,7 +36,7 @@ def fit(
         # A tied embedding adds its few rows to the head's gradient, and needs no dense one of its own.
         embedding = network.get_input_embeddings()
         embedding.sparse = embedding.weight is model.head.weight
-    critic = Reader(load_scorer(folder), hardware) if "value" in recipe.networks else None
+    critic = Reader(load_scorer(folder), hardware) if recipe.kind.critic else None
     trained = torch.nn.ModuleList([its.network for its in (model, critic) if its]).train(recipe.dropout)
     for its in trained:
         streamline(its)

@@ -41,6 +41,14 @@ class Method:
     """Updates on each batch."""
     task: str | None = field(default=None, compare=False)
     """For a method that needs a verifier, its usual one."""
+    scorer: bool = field(default=False, compare=False)
+    """Whether it trains a reward model, and no policy."""
+    critic: bool = field(default=False, compare=False)
+    """Whether it trains a value network beside the policy."""
+    mismatched: bool = field(default=False, compare=False)
+    """Whether the policy and its reference also read each completion after another's prompt."""
+    rescores: bool = field(default=False, compare=False)
+    """Whether π_old comes from a pass of its own even at one epoch, which matters only with dropout."""
 
     def __str__(self) -> str:
         return self.title or self.name.upper()
@@ -50,27 +58,36 @@ class Method:
         """Prompts a step: 16 stored pairs or as many completions, or 4 prompts to sample for."""
         return 4 if self.source != "stored" else 32 if self.takes == "thumbs" else 16
 
+    @property
+    def reference_passes(self) -> int:
+        """At each step. Stored data and rounds bring their reference's log-probabilities with them."""
+        return (self.source == "online") + self.mismatched
+
+    def needs_old_pass(self, dropout: bool) -> bool:
+        return self.epochs > 1 or (self.rescores and dropout)
+
 
 _DPO, _GRPO = (
     Method("dpo", "dpo", "stored", "pairs", 0.1),
     Method("grpo", "grpo", "online", "groups", 0.04, per_token=True),
 )
 _SFT = Method("sft", "sft", "stored", "best", 0, 2e-5, reference=False, per_token=True)
+_SCORER = Method("reward_model", "bradley_terry", "stored", "pairs", 0.01, 1e-4, reference=False, scorer=True)
 
 METHODS = {
     its.name: its
     for its in (
         _DPO,
         replace(_GRPO, dropout=True),
-        Method("rloo", "rloo", "online", "groups", 0.05, 1e-5, dropout=True),
+        Method("rloo", "rloo", "online", "groups", 0.05, 1e-5, dropout=True, rescores=True),
         _SFT,
         replace(_SFT, name="rejection", source="rounds", title="rejection sampling"),
-        Method("reward_model", "bradley_terry", "stored", "pairs", 0.01, 1e-4, reference=False, title="reward model"),
-        Method("ppo", "ppo", "online", "groups", 0.05, per_token=True, epochs=4),
+        replace(_SCORER, title="reward model"),
+        Method("ppo", "ppo", "online", "groups", 0.05, per_token=True, epochs=4, critic=True),
         Method("ipo", "ipo", "stored", "pairs", 0.1),
         Method("orpo", "orpo", "stored", "pairs", 0.1, 8e-6, reference=False),
         Method("simpo", "simpo", "stored", "pairs", 2.0, 1e-6, reference=False, title="SimPO"),
-        Method("kto", "kto", "stored", "thumbs", 0.1, 5e-6),
+        Method("kto", "kto", "stored", "thumbs", 0.1, 5e-6, mismatched=True),
         replace(_GRPO, name="offline_pg", source="offline", title="offline policy gradient"),
         replace(_DPO, name="offline_dpo", source="offline", title="offline DPO"),
         replace(_DPO, name="online_dpo", source="online", title="online DPO"),

@@ -58,7 +58,7 @@ class Recipe(Checkpoint):
         if self.micro_batch is not None:
             divides = self.micro_batch > 0 and self.batch % self.micro_batch == 0
             require(divides, f"--micro-batch must divide {kind}'s batch of {self.batch} prompts.")
-            require(self.micro_batch > 1 or kind.loss != "kto", "KTO needs a --micro-batch of at least 2.")
+            require(self.micro_batch > 1 or not kind.mismatched, f"{kind} needs a --micro-batch of at least 2.")
 
     @classmethod
     def standard(cls, base: Weights, method: str | Method, data: Data, **changes: Any) -> "Recipe":
@@ -74,7 +74,7 @@ class Recipe(Checkpoint):
     def networks(self) -> list[str]:
         """Those that the method cannot do without. Stored pairs need no reward model, wherever they came from."""
         rewarded = isinstance(self.data, Rollouts) and isinstance(self.data.reward, Reward)
-        needed = {"reference": self.kind.reference, "reward": rewarded, "value": self.kind.loss == "ppo"}
+        needed = {"reference": self.kind.reference, "reward": rewarded, "value": self.kind.critic}
         return ["policy", *(name for name, its in needed.items() if its)]
 
     @property

@@ -19,7 +19,6 @@ from deltaproof.lm.policy import Policy
 from deltaproof.measure.behaviour import divergence, draw
 from deltaproof.measure.specs import TRAINING_LOG, Behaviour
 from deltaproof.train import loop
-from deltaproof.train.optimizer import must_offload
 from deltaproof.train.recipes import Recipe
 from deltaproof.train.state import State, Stats
 
@@ -35,7 +34,7 @@ def train(recipe: Recipe, shop: Workshop, out: Path, saves: Saves | None = None)
 
 
 def load_start(recipe: Recipe, shop: Workshop) -> Network:
-    return (load_scorer if recipe.kind.loss == "bradley_terry" else load_network)(shop.folder(recipe.base))
+    return (load_scorer if recipe.kind.scorer else load_network)(shop.folder(recipe.base))
 
 
 def engine(recipe: Recipe) -> Callable[..., None]:
@@ -75,10 +74,7 @@ def _train(recipe: Recipe, shop: Workshop, out: Path, state: State) -> None:
     network.config, network.generation_config = configs  # trainers edit both for their own use
     network.save_pretrained(out)
     load_tokenizer(shop.folder(recipe.base)).save_pretrained(out)
-    trained = network.num_parameters() * (1 + ("value" in recipe.networks))
-    out.joinpath(TRAINING_LOG).write_text(
-        json.dumps({"offloaded": must_offload(trained, hardware), "steps": state.log})
-    )
+    out.joinpath(TRAINING_LOG).write_text(json.dumps({"offloaded": state.offloaded, "steps": state.log}))
 
 
 @torch.no_grad()

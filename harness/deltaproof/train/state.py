@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 
 from deltaproof.cache.saves import Saves
 from deltaproof.train.feed import Item
+from deltaproof.train.optimizer import OffloadedAdamW
 
 Stats = dict[str, float]
 TENSORS, VALUES = "state.safetensors", "state.json"
@@ -28,6 +29,10 @@ class State:
     @property
     def done(self) -> int:
         return len(self.log)
+
+    @property
+    def offloaded(self) -> bool:
+        return isinstance(self._optimizer, OffloadedAdamW)
 
     @torch.no_grad()
     def attach(self, optimizer: torch.optim.Optimizer) -> None:
