@@ -14,6 +14,7 @@ from deltaproof.measure.records import Array, by_prompt
 from deltaproof.measure.specs import Behaviour, Edit, Trial, Variant
 from deltaproof.scanning.model import Ablation, Cut, Interval, Scanned
 from deltaproof.study import preflight
+from deltaproof.study.effects import recovery
 from deltaproof.study.evaluation import Gates, rewards
 from deltaproof.study.group import finite, paired
 from deltaproof.weights.given import Given
@@ -71,8 +72,8 @@ class Examination:
         cuts = []
         for k in RANKS:
             top = after(Edit(given, "top", k))
-            recovery = _interval(paired(np.divide, [[top - base, full - base]])) if low * high > 0 else None
-            cuts.append(Cut(k=k, reward=top.mean(), recovery=recovery))
+            kept = _interval(paired(recovery, [[top, full, base]])) if low * high > 0 else None
+            cuts.append(Cut(k=k, reward=top.mean(), recovery=kept))
         return Ablation(base_reward=base.mean(), tuned_reward=tuned.mean(), full_rank_reward=full.mean(), cuts=cuts)
 
 

@@ -35,16 +35,21 @@ class Comparison(NamedTuple):
         return cls(*(group.evaluation.behaviours(variant, recipe.seed, count) for variant in variants))
 
 
+def recovery(edited: Any, full: Any, base: Any) -> Any:
+    """From three mean rewards."""
+    return (edited - base) / (full - base)
+
+
 def share_kept(
     groups: Sequence[Group], measure: str, seeds: list[list[Comparison]], log_odds: bool = False, lost: bool = False
 ) -> Quantity:
-    """(edited - base) / (full - base) in mean reward, averaged over each seed's comparisons, one for each group."""
+    """The recovery, averaged over each seed's comparisons, one for each group."""
 
     def share(*means: Any) -> Any:
         edited, full, base = (np.array(means[place::3]) for place in range(3))
         if log_odds:
             edited, full, base = logit(edited), logit(full), logit(base)
-        kept = ((edited - base) / (full - base)).mean(0)
+        kept = recovery(edited, full, base).mean(0)
         return 1 - kept if lost else kept
 
     def compute(evidence: Evidence) -> Estimate:
@@ -120,8 +125,8 @@ def rank1_point(group: Group) -> Context:
         for run, point in points.items():
             top, full, base = (rewards(model, evidence) for model in point)
             clear = group.evaluation.gates.gained(paired(np.subtract, [[full, base]]))
-            recovery = (top - base).mean() / (full - base).mean() if clear else np.nan
-            yield group.series("rank1_recovery", run.seed, [recovery], [1])
+            kept = recovery(top.mean(), full.mean(), base.mean()) if clear else np.nan
+            yield group.series("rank1_recovery", run.seed, [kept], [1])
 
     return Context(tuple(stretch for point in points.values() for model in point for stretch in model), shows=(show,))
 
