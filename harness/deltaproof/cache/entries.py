@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import platformdirs
@@ -56,9 +57,10 @@ def read_manifest(folder: Path) -> Manifest | None:
         return None
 
 
-def intact(folder: Path) -> bool:
+def intact(folder: Path) -> Manifest | None:
+    """The folder's manifest, if its files are as they were sealed."""
     manifest = read_manifest(folder)
-    return manifest is not None and manifest.files == hash_files(folder)
+    return manifest if manifest and manifest.files == hash_files(folder) else None
 
 
 @contextmanager
@@ -74,6 +76,12 @@ def writing(place: Path) -> Iterator[None]:
         in_cache = place.resolve().is_relative_to(default_root().resolve())
         where, other = ("the cache", "point DELTAPROOF_CACHE elsewhere") if in_cache else (place, "name another place")
         raise InputError(f"Cannot write to {where} ({os.strerror(code)}); mend that, or {other}.") from error
+
+
+def try_writing(folder: Path) -> None:
+    """Fail now, and not after hours of work."""
+    folder.mkdir(parents=True, exist_ok=True)
+    TemporaryFile(dir=folder).close()
 
 
 @contextmanager

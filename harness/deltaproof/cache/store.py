@@ -51,7 +51,7 @@ class Store(Resolver):
         self.study, self.device = study, device
         self._intents: dict[Stage, str] = {}
         self._records: dict[Path, Any] = {}
-        self._checked: dict[Path, Manifest] = {}
+        self._checked: dict[tuple[str, Path], Manifest] = {}
         self._saves: dict[Stage, Saves] = {}
         self._failed: dict[Stage, Exception] = {}
 
@@ -123,11 +123,11 @@ class Store(Resolver):
         return self.root / pin.entry if pin and manifest and digest(manifest.files) == pin.content else None
 
     def _whole(self, stage: Stage, folder: Path) -> Manifest | None:
-        """The folder's manifest, if its files are as they were sealed and are this stage's."""
-        if folder not in self._checked and entries.intact(folder) and (manifest := entries.read_manifest(folder)):
-            self._checked[folder] = manifest
-        found = self._checked.get(folder)
-        return found if found and digest(found.spec) == self.intent(stage) else None
+        """The folder's manifest, if it is intact and is this stage's."""
+        key = self.intent(stage), folder
+        if key not in self._checked and (manifest := entries.intact(folder)) and digest(manifest.spec) == key[0]:
+            self._checked[key] = manifest
+        return self._checked.get(key)
 
     def _build(self, stage: Stage, wait: bool, again: bool = False) -> Path:
         if self.recorded:
@@ -174,9 +174,10 @@ class Store(Resolver):
             self._saves[stage] = Saves(self.root / saves.FOLDER / folder.name)
             stage.build(self, partial)
             self.check_untouched()
-            self._checked[folder] = entries.seal(partial, seconds=self._saves[stage].seconds, **facts)
+            manifest = entries.seal(partial, seconds=self._saves[stage].seconds, **facts)
         self._saves.pop(stage).clear()
-        return self._checked[folder]
+        self._checked[self.intent(stage), folder] = manifest
+        return manifest
 
 
 def _explained(error: Exception, stage: Stage) -> Exception:

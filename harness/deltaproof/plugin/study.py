@@ -1,6 +1,5 @@
 """For a study's conftest to load: the command-line options, and the plan that is made before any training."""
 
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from deltaproof.cache import users
-from deltaproof.cache.entries import default_root, write_atomically
+from deltaproof.cache.entries import default_root, try_writing, write_atomically
 from deltaproof.cache.lock import LockFile
 from deltaproof.cache.store import Store, lock_path
 from deltaproof.errors import InputError, JobError, require
@@ -116,8 +115,7 @@ def _dry_run(config: pytest.Config, items: list[pytest.Item]) -> dict[pytest.Ite
 
 def _check_writable(folder: Path) -> None:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        try_writing(folder)
     except OSError as error:
         raise InputError(f"Cannot write to {folder} ({error.strerror}); pass another to --report-dir.") from None
 

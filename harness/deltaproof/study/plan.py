@@ -2,11 +2,10 @@
 
 import shutil
 from collections.abc import Iterable
-from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from deltaproof import sources
-from deltaproof.cache.entries import read_manifest, writing
+from deltaproof.cache.entries import read_manifest, try_writing, writing
 from deltaproof.cache.stage import Stage, closure
 from deltaproof.cache.store import Store
 from deltaproof.errors import require
@@ -58,7 +57,7 @@ def duration(seconds: float) -> str:
 def make_plan(stages: Iterable[Stage], store: Store) -> Plan:
     """Imports torch only if something is missing, to time this machine."""
     found = closure(stages, stop=store.has)
-    missing = store.missing(found)
+    cached, missing = [its for its in found if store.has(its)], [its for its in found if not store.has(its)]
     wanted = {store.intent(stage) for stage in found}
     shapes: dict[Model, Shape] = {}
 
@@ -76,13 +75,12 @@ def make_plan(stages: Iterable[Stage], store: Store) -> Plan:
         return Task(stage, seconds, disk, _what_changed(stage, store, wanted))
 
     scratch = max((saved_state(stage, shape) for stage in missing), default=0)
-    return Plan([task(stage) for stage in missing], list(filter(store.has, found)), scratch)
+    return Plan([task(stage) for stage in missing], cached, scratch)
 
 
 def check_disk(plan: Plan, store: Store) -> None:
     with writing(store.root):
-        store.root.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=store.root).close()
+        try_writing(store.root)
     needed, free = plan.scratch + sum(task.disk for task in plan.tasks), shutil.disk_usage(store.root).free
     require(
         needed < free,
