@@ -4,21 +4,26 @@ from dataclasses import replace
 
 import pytest
 import torch
+from scipy.stats import ttest_ind
 
 from deltaproof.measure.deltas import weight_pairs
 from fixtures.study import Study
 
 
-def both(study, method):
-    """TRL's one seed borrows the spread of the fast engine's several."""
-    ours, theirs = (Study(replace(study.profile, engine=its)).runs(method, budget="short") for its in ("fast", "trl"))
-    return ours, replace(theirs, lender=ours.lender)
+def short_runs(study, method, engine, seeds):
+    return Study(replace(study.profile, engine=engine, other_seeds=seeds)).runs(method, budget="short")
+
+
+def measured(runs, measure, evidence):
+    quantity = getattr(runs, measure)()
+    return (quantity if measure == "gain" else quantity.mean()).compute(evidence).value
 
 
 def test_dpos_deltas_point_the_same_way(study, evidence):
+    recipes = (short_runs(study, "dpo", engine, study.profile.seeds).recipes[0] for engine in ("fast", "trl"))
     ours, theirs = (
-        torch.cat([(tuned.values - base).flatten() for tuned, base in weight_pairs(runs.recipes[0], evidence)]).double()
-        for runs in both(study, "dpo")
+        torch.cat([(tuned.values - base).flatten() for tuned, base in weight_pairs(recipe, evidence)]).double()
+        for recipe in recipes
     )
     cosine = ours @ theirs / ours.norm() / theirs.norm()
     print(f"cosine {cosine:.3f}")
@@ -28,8 +33,11 @@ def test_dpos_deltas_point_the_same_way(study, evidence):
 @pytest.mark.parametrize("measure", ["gain", "norm", "rank"])
 @pytest.mark.parametrize("method", ["grpo", "rloo"])
 def test_online_runs_differ_as_seeds_do(study, evidence, method, measure):
-    sides = [getattr(runs, measure)() for runs in both(study, method)]
-    ours, theirs = (side.compute(evidence) if measure == "gain" else side.mean().compute(evidence) for side in sides)
-    low, high = (ours - theirs).interval
-    print(f"{method} {measure}: fast {ours.value:.3f}, trl {theirs.value:.3f}, difference in [{low:.3f}, {high:.3f}]")
+    """The engines draw different samples, so TRL's run should look like one more seed of the fast engine's."""
+    seeds = study.profile.seeds
+    ours = [measured(short_runs(study, method, "fast", (seed,)), measure, evidence) for seed in seeds]
+    theirs = measured(short_runs(study, method, "trl", seeds[:1]), measure, evidence)
+    low, high = ttest_ind(ours, [theirs]).confidence_interval()
+    shown = ", ".join(f"{value:.3f}" for value in ours)
+    print(f"{method} {measure}: fast {shown}; trl {theirs:.3f}; difference in [{low:.3f}, {high:.3f}]")
     assert low <= 0 <= high
