@@ -20,7 +20,8 @@ from deltaproof.cli import main
 from deltaproof.errors import InputError
 from deltaproof.inputs import Model, Reward
 from deltaproof.lm.loading import load_network
-from deltaproof.measure.specs import Behaviour, Edit, Spectra, Trial, Variant
+from deltaproof.measure.deltas import weight_pairs
+from deltaproof.measure.specs import Behaviour, Edit, Spectra, Training, Trial, Variant
 from deltaproof.train import loop
 from test_engines import make_recipe
 
@@ -166,6 +167,14 @@ def test_a_run_that_diverges_is_an_error_once_and_is_never_cached(store, recipe,
     with pytest.raises(FloatingPointError, match="diverged"):
         store.path(Spectra(wild))
     assert not list(store.root.glob("recipe/*"))
+
+
+@pytest.mark.parametrize("engine", ["fast", "trl"])
+def test_a_gradient_whose_norm_overflows_is_dropped_and_the_run_goes_on(store, recipe, engine):
+    """On GPT-2 with dropout, RLOO's norms reach 1e16 in 200 steps, and their squares overflow past 2e19."""
+    steep = replace(recipe, beta=1e26, engine=engine, steps=1)
+    assert store.read(Training(steep)).steps[0]["grad_norm"] > 1e38
+    assert all(torch.equal(tuned.values, base) for tuned, base in weight_pairs(steep, store))
 
 
 @pytest.mark.parametrize(("method", "engine"), [("dpo", "fast"), ("grpo", "fast"), ("grpo", "trl")])

@@ -49,6 +49,8 @@ def _train(recipe: Recipe, shop: Workshop, out: Path, state: State) -> None:
 
     def after_step(stats: Stats) -> bool:
         nonlocal ticks
+        if stats["grad_norm"] == math.inf:  # clipping has made this gradient zero, and the weights are unharmed
+            stats["grad_norm"] = torch.finfo(torch.float32).max
         if not all(map(math.isfinite, stats.values())):
             raise FloatingPointError(f"{recipe.label} diverged at step {state.done + 1}; lower its learning rate.")
         ticks = ticks or iter(progress.track(range(state.done, recipe.steps), recipe.label))
