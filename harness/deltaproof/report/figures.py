@@ -52,10 +52,9 @@ def panel(data: Panel) -> str:
                 axes.plot(line.x, y, marker, color=colour, ms=6, label=label)
                 axes.vlines(line.x, low, high, color=colour, lw=1)
                 continue
-            plain = len(y) > 16 or (data.log_x and line.style != "solid")
-            axes.plot(
-                line.x, y, color=colour, ls=line.style, lw=1.4, marker="" if plain else marker, ms=3.5, label=label
-            )
+            marks: Any = {"marker": marker, "ms": 3.5, "markevery": math.ceil(len(y) / 16) or 1}
+            level = data.log_x and line.style != "solid"
+            axes.plot(line.x, y, color=colour, ls=line.style, lw=1.4, label=label, **({} if level else marks))
             axes.fill_between(line.x, low, high, color=colour, alpha=0.15, lw=0)
         axes.set(xlabel=data.x_label, ylabel=data.y_label)
         axes.set_title(printable(data.title), y=1, fontsize=10)
