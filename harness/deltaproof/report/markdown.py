@@ -59,7 +59,9 @@ def _families(report: Report) -> Iterator[str]:
 
 
 def _control(control: words.Control) -> str:
-    return f"Rival: {control.explanation} ({control.meaning})."
+    return (
+        f"Rival: {control.explanation} ({control.meaning}). {'; '.join(map(words.measured, control.figures))}".strip()
+    )
 
 
 def _bullets(items: list[str]) -> str:

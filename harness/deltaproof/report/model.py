@@ -26,6 +26,11 @@ class Heading(Frozen):
     rival: Rival | None
     command: str
 
+    @property
+    def case(self) -> str:
+        """The test's parameters, as pytest names them."""
+        return self.id.partition("[")[2][:-1]
+
 
 class Result(Heading):
     """A claim's verdict. The numbers at this level are those of its first part with that verdict."""

@@ -21,13 +21,14 @@ def render(report: Report, folder: Path) -> str:
         table = tables.verdicts(section.claims)
         header, *rows = (row[:1] + row[2:] for row in [table.header, *table.rows])
         grids += [f"{words.BEYOND}. {words.BEYOND_NOTE}" * beyond, grid(header, rows)] if rows else []
-    gains = (f"{run} {run.gain:+.3f}" for run in report.runs)
+    several = len(report.provenance.seeds) > 1
+    gains = (f"{run}{f' seed {run.seed}' * several} {run.gain:+.3f}" for run in report.runs)
     notes = [
         *(f"! {flag}." for flag in dict.fromkeys(flag for claim in report.claims for flag in claim.flags)),
         *_reasons(report),
         *(f"Error in {error.id}: {error.message}" for error in report.errors),
         f"Reward gains: {', '.join(gains)}." if 0 < len(report.runs) <= 6 else "",
-        *(f"{caveat}." for line in words.headlines(report) for caveat in line.caveats if "turns on" in caveat),
+        *(f"{caveat}." for family in report.families for caveat in words.turning_points(report, family)),
         "Differences from the paper's set-up:" if report.deviations else "",
         *(f"  {deviation}" for deviation in report.deviations),
         words.tally(report),

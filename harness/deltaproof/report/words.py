@@ -55,7 +55,7 @@ def remarks(claims: list[Result]) -> list[str]:
     bases = dict.fromkeys(part.basis for claim in claims for part in claim.parts)
     notes = [f"Intervals: {'; '.join(bases)}"] if bases else []
     for verdict, reason in dict.fromkeys((claim.verdict, claim.reason) for claim in claims if claim.reason):
-        cases = [claim.id.partition("[")[2][:-1] for claim in claims if claim.reason == reason]
+        cases = [claim.case for claim in claims if claim.reason == reason]
         which = f" ({', '.join(cases)})" if len(cases) < len(claims) else ""
         notes.append(f"{VERDICTS[verdict].capitalize()}{which}: {reason}")
     for claim in claims:
@@ -106,7 +106,7 @@ def headlines(report: Report) -> list[Headline]:
             verdict = worst(claim.verdict for claim in claims)
             opening = f"{HEADLINES[verdict]} {report.scope if verdict != 'not_run' else ''}".strip()
             figures = [part for claim in claims for part in claim.parts]
-            caveats = [*_turning_points(report, family, verdict), *dict.fromkeys(f for c in claims for f in c.flags)]
+            caveats = [*turning_points(report, family), *dict.fromkeys(f for c in claims for f in c.flags)]
             sentence = f"{opening}: “{claims[0].statement}”"
             found.append(Headline(family, verdict, sentence, figures, controls(report, family), caveats))
     return found
@@ -131,11 +131,18 @@ def controls(report: Report, family: str) -> list[Control]:
     ]
 
 
-def _turning_points(report: Report, family: str, verdict: Verdict) -> list[str]:
-    settings = {claim.rival.explanation: claim.rival.setting for claim in report.controls(family) if claim.rival}
+def turning_points(report: Report, family: str) -> list[str]:
+    """Each case of a headline claim that gets the opposite verdict under another reading of the paper."""
+    findings = [claim for claim in report.family(family) if claim.headline]
     return [
-        f"This result turns on a setting that the paper does not state: it is {verdict} on our reading, and "
-        f"{control.verdict} with {settings[control.explanation]} ({'; '.join(map(measured, control.figures))})"
-        for control in controls(report, family)
-        if settings[control.explanation] and {verdict, control.verdict} == {"reproduced", "refuted"}
+        f"This result turns on a setting that the paper does not state. It is {ours.verdict} on our reading "
+        f"({_numbers(ours)}), and {control.verdict} with {control.rival.setting} ({_numbers(control)})"
+        for control in report.controls(family)
+        if control.rival and control.rival.setting
+        for ours in findings
+        if control.case in ("", ours.case) and {ours.verdict, control.verdict} == {"reproduced", "refuted"}
     ]
+
+
+def _numbers(claim: Result) -> str:
+    return "; ".join(map(measured, claim.parts))
