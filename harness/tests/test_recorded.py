@@ -20,3 +20,9 @@ def test_the_replica_is_judged_again(shell, tmp_path):
     assert [its.estimate for its in judged.values()] == pytest.approx(
         [its.estimate for its in then.claims if its.parts]
     )
+
+
+def test_the_evidence_is_small_and_holds_no_checkpoint():
+    files = [file for file in REPLICA.rglob("*") if file.is_file()]
+    assert sum(file.stat().st_size for file in files) < 15e6
+    assert not [file for file in files if file.name.startswith("model")]
