@@ -17,6 +17,6 @@ docs: $(VENV)/installed
 	$(BIN)/deltaproof verify --profile smoke --catalogue docs/claims.md
 
 $(VENV)/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
