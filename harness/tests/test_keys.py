@@ -41,8 +41,9 @@ STAGES = [
     *(ACTIVITY, features.Features(ACTIVITY), features.Fit(VARIANT, CORPUS, PretrainedSAEs("saes"))),
     *(Given(MODEL, Model("tuned")), Survey(MODEL, Model("tuned")), probes.Footprint(RUN), probes.Accuracy(RUN, PAIRS)),
 ]
-NO_EFFECT = {f"Method.{name}" for name in ("loss", "beta", "learning_rate", "dropout", "title", "task")} | {"option"}
-"""A method's usual settings reach the key through the recipe, and its version stands for its code."""
+USUAL, CODE = ("beta", "learning_rate", "dropout", "task"), ("loss", "scorer", "critic", "mismatched", "rescores")
+NO_EFFECT = {f"Method.{name}" for name in (*USUAL, *CODE, "title")} | {"option"}
+"""A method's usual settings reach the key through the recipe, and its name and version stand for its code."""
 
 
 def others(value, hint):

@@ -18,7 +18,7 @@ STACK = "stack"
 
 @dataclass(frozen=True)
 class Method:
-    """Only the fields that are compared can change a run's result, and so only they are in a key."""
+    """Only the fields that are compared are in a key. The name and the version stand for the loss and its needs."""
 
     name: str
     loss: str | Callable[..., Any] = field(compare=False)
