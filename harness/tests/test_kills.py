@@ -4,11 +4,13 @@ import os
 import random
 import shutil
 import signal
+import threading
 import time
 
 import pytest
 
 import forked
+from deltaproof.lm.loading import load_network
 from deltaproof.report.model import Report
 
 
@@ -36,7 +38,8 @@ class Study:
     def end(self, status=0, by=None):
         if by:
             os.killpg(self.process.pid, by)
-        self.process.join()
+        self.process.join(timeout=600)
+        self.process.kill()  # one that hangs is a failure, and must not outlive the tests
         assert self.process.exitcode == status, self.log.read_text()
         return self
 
@@ -78,3 +81,10 @@ def test_ctrl_c_leaves_a_partial_report(clean, tmp_path, workers):
     report = study.end(2, by=signal.SIGINT).report()
     assert (report.interrupted, report.errors) == (True, [])
     assert report.family("rank1")
+
+
+def test_loading_a_model_starts_no_thread_that_ctrl_c_could_strand(store, gpt2, monkeypatch):
+    folder, started, start = store.folder(gpt2), [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda its: (started.append(its), start(its)))
+    load_network(folder)
+    assert [its.name for its in started if not its.daemon] == []

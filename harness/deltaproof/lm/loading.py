@@ -1,5 +1,6 @@
 """Loading transformers models and tokenizers, always with float32 weights and never with remote code."""
 
+import os
 from functools import lru_cache
 from pathlib import Path
 from pickle import UnpicklingError
@@ -20,6 +21,8 @@ Tokenizer = Any
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
+# Ctrl-C while the loader is starting one of its threads leaves that thread waiting, and the process never exits.
+os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
 
 
 def load_network(folder: Path, kind: Any = AutoModelForCausalLM, option: str = "--model") -> Network:
