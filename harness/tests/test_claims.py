@@ -140,6 +140,11 @@ def test_contrary_evidence_changes_the_verdict(name, monkeypatch):
     assert verdicts == weaker.get(name, {"refuted"})
 
 
+def test_one_seeds_share_of_unmoved_entries_has_no_borrowed_interval():
+    outcome = judge("control.bf16_weights", papers_world(), other_seeds=(42,))[0]
+    assert [figure.basis for figure in outcome.beside] == ["no interval"] * 2
+
+
 def test_noisy_seeds_leave_a_claim_open():
     outcome = judge("spectrum.lower_rank", World({"rank": 100, "rank dpo": 80}, jitter=0.2))[0]
     assert outcome.verdict == "inconclusive"

@@ -40,9 +40,9 @@ class Runs(Group):
         return ByLayer(self, "norm", "norm", _spectra, records.SpectraRecord.layer_norms)
 
     def unmoved(self) -> Quantity:
-        return ByLayer(
-            self, "unmoved", "share of entries unmoved", _spectra, lambda its: np.array([its.unmoved])
-        ).mean()
+        """One seed borrows no spread: a share near zero in float32 says nothing of one near 1 in bf16."""
+        alone, measure = replace(self, lender=None), "share of entries unmoved"
+        return ByLayer(alone, "unmoved", measure, _spectra, lambda its: np.array([its.unmoved])).mean()
 
     def alignment(self, other: Self, role: Role | None = None, k: int = 5) -> ByLayer[records.DirectionsRecord]:
         """How far the top k directions agree with another group's, in one role or as the mean of both."""
