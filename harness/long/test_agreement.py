@@ -11,7 +11,9 @@ from fixtures.study import Study
 
 
 def short_runs(study, method, engine, seeds):
-    return Study(replace(study.profile, engine=engine, other_seeds=seeds)).runs(method, budget="short")
+    """With no lender, whose full-length runs would be trained for a spread that is not needed."""
+    runs = Study(replace(study.profile, engine=engine, other_seeds=seeds)).runs(method, budget="short")
+    return replace(runs, lender=None)
 
 
 def measured(runs, measure, evidence):
