@@ -1,12 +1,13 @@
 """Each fast path beside its plain twin."""
 
 import os
+import threading
 
 import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from deltaproof import hardware
 from deltaproof.errors import InputError
@@ -128,6 +129,15 @@ def test_no_prompt_is_in_both_training_and_evaluation(store, gpt2, tmp_path):
 
 def test_stored_bf16_weights_load_as_float32(models):
     assert {weight.dtype for weight in load_network(models / "tiny-qwen3-small").parameters()} == {torch.float32}
+
+
+def test_loading_starts_no_thread_and_leaves_other_loads_alone(models, monkeypatch):
+    started, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread) or start(thread))
+    load_network(models / "tiny-gpt2")
+    assert not started
+    AutoModelForCausalLM.from_pretrained(models / "tiny-gpt2")
+    assert started
 
 
 @pytest.mark.usefixtures("no_bf16")

@@ -1,10 +1,12 @@
 """Loading transformers models and tokenizers, always with float32 weights and never with remote code."""
 
 import os
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import transformers
@@ -21,8 +23,6 @@ Tokenizer = Any
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
-# Ctrl-C while the loader is starting one of its threads leaves that thread waiting, and the process never exits.
-os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
 
 
 def load_network(folder: Path, kind: Any = AutoModelForCausalLM, option: str = "--model") -> Network:
@@ -44,11 +44,17 @@ def load_scorer(folder: Path) -> Network:
     return network
 
 
+def without_loader_threads() -> AbstractContextManager[object]:
+    """Ctrl-C while transformers starts one leaves it waiting, and the process never exits."""
+    return patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1")
+
+
 def _load(folder: Path, kind: Any, option: str, **config: Any) -> tuple[Network, list[str]]:
     try:
-        network, report = kind.from_pretrained(
-            folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **config
-        )
+        with without_loader_threads():
+            network, report = kind.from_pretrained(
+                folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **config
+            )
     except UnpicklingError:
         raise InputError(
             f"The model in {folder} holds more than tensors; pass a safetensors one to {option}."

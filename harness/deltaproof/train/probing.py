@@ -23,9 +23,8 @@ def peak_bytes(recipe: Recipe, shop: Workshop) -> int:
     hardware, steps = detect(shop.device), iter([False, True])
     load_classifier.cache_clear()
     gc.collect()
-    # The profiler sees one thread only, and announces itself unless told not to.
-    settings = patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1", KINETO_LOG_LEVEL="6")
-    with settings, torch.autograd.profiler.profile(profile_memory=True) as profile:
+    quiet = patch.dict(os.environ, KINETO_LOG_LEVEL="6")  # or the profiler announces itself
+    with quiet, torch.autograd.profiler.profile(profile_memory=True) as profile:
         engine(recipe)(recipe, load_start(recipe, shop), shop, hardware, lambda _: next(steps))
     assert profile.kineto_results is not None
     events = (its for its in profile.kineto_results.events() if its.name() == "[memory]")

@@ -14,7 +14,7 @@ from trl.trainer.utils import disable_dropout_in_model
 from deltaproof.cache.stage import Workshop
 from deltaproof.errors import require
 from deltaproof.hardware import Hardware
-from deltaproof.lm.loading import Network, load_tokenizer
+from deltaproof.lm.loading import Network, load_tokenizer, without_loader_threads
 from deltaproof.train import feed, trl_data
 from deltaproof.train.data import Rollouts
 from deltaproof.train.loop import AfterStep
@@ -90,7 +90,7 @@ def fit(
         data = trl_data.stored(name, schedule, tokenizer.pad_token_id)
     if name == "SFT" and not recipe.dropout:  # its config has no such setting
         disable_dropout_in_model(network)
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, without_loader_threads():
         settings = settings | _settings(recipe, name, hardware, state.done) | overrides
         config = getattr(module, f"{name}Config")(output_dir=scratch, **settings)
         require(
