@@ -7,19 +7,23 @@ from deltaproof.report.model import Report
 from test_recorded import REPLICA
 
 FINDING, CONTROL = "spectrum.lower_rank", "control.dropout_rank"
-REPORT = Report.model_validate_json(REPLICA.joinpath("report.json").read_bytes())
 
 
-def with_verdicts(verdicts):
+@pytest.fixture(scope="module")
+def committed():
+    return Report.model_validate_json(REPLICA.joinpath("report.json").read_bytes())
+
+
+def with_verdicts(report, verdicts):
     """Every claim that is not named is inconclusive. The controls' figures are all 0.123."""
-    part = next(claim for claim in REPORT.claims if claim.parts).parts[0].model_copy(update={"estimate": 0.123})
+    part = next(claim for claim in report.claims if claim.parts).parts[0].model_copy(update={"estimate": 0.123})
     claims = [
         claim.model_copy(
             update={"verdict": verdicts.get(claim.id, "inconclusive"), "parts": [part] if claim.rival else claim.parts}
         )
-        for claim in REPORT.claims
+        for claim in report.claims
     ]
-    return REPORT.model_copy(update={"claims": claims, "charts": []})
+    return report.model_copy(update={"claims": claims, "charts": []})
 
 
 @pytest.mark.parametrize(
@@ -32,26 +36,26 @@ def with_verdicts(verdicts):
         ("refuted", "refuted", "mlp-rloo", False),
     ],
 )
-def test_one_case_with_the_opposite_verdict_is_named(ours, control, case, turns):
-    report = with_verdicts({f"{FINDING}[mlp-rloo]": ours, f"{CONTROL}[{case}]": control})
+def test_one_case_with_the_opposite_verdict_is_named(committed, ours, control, case, turns):
+    report = with_verdicts(committed, {f"{FINDING}[mlp-rloo]": ours, f"{CONTROL}[{case}]": control})
     assert len(words.turning_points(report, "spectrum")) == turns
 
 
-def test_a_control_that_changes_no_reading_is_no_turning_point():
-    report = with_verdicts({"rank1.one_is_enough": "reproduced", "control.random_direction": "refuted"})
+def test_a_control_that_changes_no_reading_is_no_turning_point(committed):
+    report = with_verdicts(committed, {"rank1.one_is_enough": "reproduced", "control.random_direction": "refuted"})
     assert not any(words.turning_points(report, family) for family in report.families)
 
 
-def test_each_control_of_a_reading_has_its_findings_cases():
-    controls = [claim for claim in REPORT.claims if claim.rival and claim.rival.setting]
+def test_each_control_of_a_reading_has_its_findings_cases(committed):
+    controls = [claim for claim in committed.claims if claim.rival and claim.rival.setting]
     assert controls
     for control in controls:
         for family in control.rival.of:
-            assert control.case in [claim.case for claim in REPORT.family(family) if claim.headline]
+            assert control.case in [claim.case for claim in committed.family(family) if claim.headline]
 
 
-def test_every_format_gives_both_verdicts(tmp_path):
-    report = with_verdicts({f"{FINDING}[mlp-rloo]": "refuted", f"{CONTROL}[mlp-rloo]": "reproduced"})
+def test_every_format_gives_both_verdicts(committed, tmp_path):
+    report = with_verdicts(committed, {f"{FINDING}[mlp-rloo]": "refuted", f"{CONTROL}[mlp-rloo]": "reproduced"})
     for page in (terminal.render(report, tmp_path), markdown.render(report), html.render(report)):
         assert "It is refuted on our reading (MLP rank, DPO / RLOO" in page
         assert "reproduced with dropout off for every method" in page
