@@ -67,6 +67,10 @@ class Store(Resolver):
     def pin(self, stage: Stage) -> Pin | None:
         return self.lock.now.pins.get(self.intent(stage))
 
+    def built_under(self, stage: Stage) -> dict[str, str]:
+        """The conditions of a stage that has been built."""
+        return self.lock.now.pins[self.intent(stage)].conditions
+
     def has(self, stage: Stage) -> bool:
         pin = self.pin(stage)
         return pin is not None and self.root.joinpath(pin.entry, MANIFEST).exists()

@@ -54,5 +54,5 @@ def ran_rounded(model: Weights, shop: Workshop) -> bool:
     A base that is stored in bf16 lies on that grid, so bf16 arithmetic sees no update to a weight until it is half a
     step of the grid. The float32 weights also hold all the updates that no sample ever felt, and can behave far worse.
     """
-    in_bf16 = isinstance(model, Checkpoint) and shop.pin(model).conditions.get("arithmetic") == "bf16"
+    in_bf16 = isinstance(model, Checkpoint) and shop.built_under(model).get("arithmetic") == "bf16"
     return in_bf16 and not stored_in_float32(model, shop)
