@@ -81,11 +81,21 @@ def _hide_other_cards(index: int) -> None:
 
 def _keep_freed_memory() -> None:
     """glibc hands large blocks back to the kernel, which then faults every page in again on the next step."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
+    if libc := _glibc():
         libc.mallopt(M_MXFAST, 0)  # or slivers of freed memory keep large blocks from merging
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def return_freed_memory() -> None:
+    """Each new shape of product leaves a kernel in the heap. The holes between them would grow by gigabytes."""
+    if libc := _glibc():
+        libc.malloc_trim(0)
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 @cache

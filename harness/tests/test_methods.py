@@ -1,7 +1,9 @@
 """The methods that TRL lacks, each against its own oracle, and users' own methods."""
 
+import platform
 from dataclasses import replace
 
+import psutil
 import pytest
 import torch
 
@@ -142,6 +144,17 @@ def test_memory_is_at_least_the_trained_networks_and_their_state(store, gpt2, pr
     one, two = (store.read(Footprint(run)).peak_bytes for run in runs)
     assert one > 16 * weights
     assert two > max(one + 12 * weights, 32 * weights)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is told to keep freed memory")
+def test_a_run_returns_the_holes_in_the_heap(store, gpt2, prompts, reward):
+    first, second = (Lesson(prompts, reward, 2).recipe(gpt2, "grpo", 1, seed=seed) for seed in (1, 2))
+    store.path(first)
+    blocks = [torch.ones(2**20) for _ in range(100)]
+    del blocks[::2]
+    before = psutil.Process().memory_info().rss
+    store.path(second)
+    assert psutil.Process().memory_info().rss < before - 100e6
 
 
 def test_a_users_method_trains_and_its_key_follows_its_version(store, gpt2, prompts, reward):

@@ -13,7 +13,7 @@ import torch
 from deltaproof import progress
 from deltaproof.cache.saves import Saves
 from deltaproof.cache.stage import Workshop
-from deltaproof.hardware import Hardware, detect
+from deltaproof.hardware import Hardware, detect, return_freed_memory
 from deltaproof.lm.loading import Network, load_network, load_scorer, load_tokenizer
 from deltaproof.lm.policy import Policy
 from deltaproof.measure.behaviour import divergence, draw
@@ -25,6 +25,8 @@ from deltaproof.train.state import State, Stats
 KL_CHECKS = 40
 """How many times in a full run the KL from base is looked at, when it is to end the run."""
 KL_SAMPLES = 64
+TRIM_STEPS = 20
+"""How often freed memory is returned. The step after must fault it in again."""
 
 
 def train(recipe: Recipe, shop: Workshop, out: Path, saves: Saves | None = None) -> None:
@@ -55,6 +57,8 @@ def _train(recipe: Recipe, shop: Workshop, out: Path, state: State) -> None:
             raise FloatingPointError(f"{recipe.label} diverged at step {state.done + 1}; lower its learning rate.")
         ticks = ticks or iter(progress.track(range(state.done, recipe.steps), recipe.label))
         next(ticks)
+        if state.done % TRIM_STEPS == 0:
+            return_freed_memory()
         state.log.append(stats)
         if recipe.master_weights == "bf16":
             _round_to_bf16(network)
