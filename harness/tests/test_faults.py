@@ -177,6 +177,20 @@ def test_a_gradient_whose_norm_overflows_is_dropped_and_the_run_goes_on(store, r
     assert all(torch.equal(tuned.values, base) for tuned, base in weight_pairs(steep, store))
 
 
+@pytest.mark.parametrize("engine", ["fast", "trl"])
+def test_rloo_outlasts_a_ratio_that_overflows(store, gpt2, prompts, reward, tmp_path, engine):
+    """A sharp model's two passes with dropout differ by hundreds of nats, as GPT-2's do once in a long run."""
+    folder = shutil.copytree(gpt2.name, tmp_path / "sharp")
+    network = load_network(folder)
+    network.transformer.ln_f.weight.data *= 1e4
+    network.save_pretrained(folder)
+    run = make_recipe(Model(str(folder)), "rloo", prompts, reward, steps=1, engine=engine, dropout=True)
+    assert store.read(Training(run)).steps[0]["grad_norm"] > 1e38
+    assert all(torch.equal(tuned.values, base) for tuned, base in weight_pairs(run, store))
+    with pytest.raises(FloatingPointError, match="diverged"):
+        store.path(replace(run, base=gpt2, learning_rate=1e39))
+
+
 @pytest.mark.parametrize(("method", "engine"), [("dpo", "fast"), ("grpo", "fast"), ("grpo", "trl")])
 def test_a_reward_that_is_not_a_number_is_an_error(store, gpt2, prompts, reward, tmp_path, method, engine):
     folder = shutil.copytree(reward.model.name, tmp_path / "broken")

@@ -1,5 +1,6 @@
 """The fast engine: one loop for every method."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -14,7 +15,7 @@ from deltaproof.lm.policy import Policy, Reader
 from deltaproof.lm.scoring import logprobs, values
 from deltaproof.train import objectives
 from deltaproof.train.batches import Batches, Step
-from deltaproof.train.optimizer import linear_decay, make_optimizer
+from deltaproof.train.optimizer import drop_overflow, linear_decay, make_optimizer
 from deltaproof.train.recipes import Recipe
 from deltaproof.train.state import State, Stats
 
@@ -50,6 +51,8 @@ def fit(
         for _ in range(recipe.kind.epochs):
             epochs.append(backpropagate(recipe, model, critic, step))
             epochs[-1]["grad_norm"] = torch.nn.utils.clip_grad_norm_(trained.parameters(), recipe.max_grad_norm).item()
+            if not math.isfinite(epochs[-1]["grad_norm"]):
+                drop_overflow(optimizer)
             optimizer.step()
             optimizer.zero_grad()
         schedule.step()

@@ -27,6 +27,13 @@ def make_optimizer(parameters: Iterable[Tensor], learning_rate: float, hardware:
     return torch.optim.AdamW(weights, learning_rate, fused=True, **SETTINGS)
 
 
+def drop_overflow(optimizer: torch.optim.Optimizer) -> None:
+    """Clipping by a norm that overflowed leaves only zeros and NaNs. Make them all zeros."""
+    for weight in optimizer.param_groups[0]["params"]:
+        if weight.grad is not None:
+            weight.grad.nan_to_num_()
+
+
 def linear_decay(optimizer: torch.optim.Optimizer, steps: int, done: int) -> LambdaLR:
     return LambdaLR(optimizer, lambda step: 1 - (done + step) / steps)
 

@@ -25,6 +25,7 @@ from deltaproof.train.state import State, Stats
 KL_CHECKS = 40
 """How many times in a full run the KL from base is looked at, when it is to end the run."""
 KL_SAMPLES = 64
+LARGEST = torch.finfo(torch.float32).max
 TRIM_STEPS = 20
 """How often freed memory is returned. The step after must fault it in again."""
 
@@ -51,8 +52,8 @@ def _train(recipe: Recipe, shop: Workshop, out: Path, state: State) -> None:
 
     def after_step(stats: Stats) -> bool:
         nonlocal ticks
-        if stats["grad_norm"] == math.inf:  # clipping has made this gradient zero, and the weights are unharmed
-            stats["grad_norm"] = torch.finfo(torch.float32).max
+        if _overflowed(recipe, stats):
+            stats |= {"loss": min(stats["loss"], LARGEST), "grad_norm": LARGEST}
         if not all(map(math.isfinite, stats.values())):
             raise FloatingPointError(f"{recipe.label} diverged at step {state.done + 1}; lower its learning rate.")
         ticks = ticks or iter(progress.track(range(state.done, recipe.steps), recipe.label))
@@ -81,6 +82,16 @@ def _train(recipe: Recipe, shop: Workshop, out: Path, state: State) -> None:
     network.save_pretrained(out)
     load_tokenizer(shop.folder(recipe.base)).save_pretrained(out)
     out.joinpath(TRAINING_LOG).write_text(json.dumps({"offloaded": state.offloaded, "steps": state.log}))
+
+
+def _overflowed(recipe: Recipe, stats: Stats) -> bool:
+    """Whether the step's gradient was dropped for its size, which leaves the weights unharmed.
+
+    With dropout, the two passes in RLOO's ratio can differ by more nats than float32 can exponentiate. Its gradient is
+    then NaN, though the model is sound. In any other method a NaN is a fault.
+    """
+    ratio_of_passes = recipe.kind.loss == "rloo" and recipe.dropout
+    return stats["grad_norm"] == math.inf or (ratio_of_passes and math.isnan(stats["grad_norm"]))
 
 
 @torch.no_grad()

@@ -19,7 +19,7 @@ from deltaproof.train import feed, trl_data
 from deltaproof.train.data import Rollouts
 from deltaproof.train.loop import AfterStep
 from deltaproof.train.objectives import CLIP, SIMPO_MARGIN
-from deltaproof.train.optimizer import linear_decay, make_optimizer
+from deltaproof.train.optimizer import drop_overflow, linear_decay, make_optimizer
 from deltaproof.train.recipes import Recipe
 from deltaproof.train.state import State
 
@@ -146,6 +146,9 @@ class _Relay(TrainerCallback):  # type: ignore[misc]
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self.progress.restore_randomness()
+
+    def on_pre_optimizer_step(self, *_: Any, optimizer: Any, **__: Any) -> None:
+        drop_overflow(optimizer)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         if "loss" in logs and self.after_step({ours: float(logs[key]) for key, ours in STATS.items() if key in logs}):
