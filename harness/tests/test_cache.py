@@ -79,6 +79,32 @@ def test_one_comparison_rests_on_one_version_of_a_checkpoint(store):
     assert later.read(old) == later.read(new)
 
 
+def test_an_export_follows_measurements_that_were_repeated_elsewhere(store, tmp_path):
+    old, new, other = (Reading(Source(), name) for name in ("old", "new", "other"))
+    export = tmp_path / "export"
+    store.gather([old, other])
+    copy_study(store.root, export, "test")
+    copy_study(export, tmp_path / "elsewhere", "test", importing=True)
+    elsewhere = Store(tmp_path / "elsewhere", "test", "cpu")
+    elsewhere.gather([old, new])
+    copy_study(elsewhere.root, export, "test")
+    copy_study(store.root, export, "test")
+
+    recording = Store(export, "test", recorded=True)
+    recording.gather([old, new])
+    assert recording.read(old) == recording.read(new) == elsewhere.read(new) != recording.read(other)
+    with pytest.raises(NotCoveredError, match="rests on an earlier"):
+        recording.gather([old, other])
+
+
+def test_an_export_keeps_its_own_of_two_independent_measurements(store, tmp_path):
+    stores = store, Store(tmp_path / "elsewhere", "test", "cpu")
+    first, second = (its.read(Reading(Source())) for its in stores)
+    for its in stores:
+        copy_study(its.root, tmp_path / "export", "test")
+    assert Store(tmp_path / "export", "test", recorded=True).read(Reading(Source())) == first != second
+
+
 def test_an_interrupted_build_leaves_nothing(store):
     with pytest.raises(KeyboardInterrupt):
         store.path(Broken())

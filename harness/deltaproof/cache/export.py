@@ -23,24 +23,29 @@ def recorded_studies(folder: Path) -> dict[str, dict[str, Any]]:
 def copy_study(source: Path, target: Path, study: str, importing: bool = False) -> int:
     """Export from a cache, or import into one. Returns how many measurements the study has there.
 
-    What the target has pinned already stays, so neither direction loses anything.
+    What the target has pinned already stays, unless the source had that very result and built it again.
     """
     theirs = LockFile(lock_path(source, study), "recording" if importing else "cache").now
-    portable = {intent: pin for intent, pin in theirs.pins.items() if pin.portable}
-    for pin in portable.values():
+    for pin in (pin for pin in theirs.pins.values() if pin.portable):
         require(entries.intact(source / pin.entry), f"The entry for {pin.label} in {source} is missing or damaged.")
     with LockFile(lock_path(target, study), "cache" if importing else "exporting").edit() as ours:
         moved = [name for name, revision in theirs.revisions.items() if ours.revisions.get(name, revision) != revision]
         require(not moved, f"{target} holds this study at another revision of {', '.join(moved)}; use an empty folder.")
-        for intent, pin in portable.items():
-            if ours.pins.get(intent, pin).entry == pin.entry and not entries.intact(target / pin.entry):
-                shutil.rmtree(target / pin.entry, ignore_errors=True)
-                with entries.staged(target / pin.entry) as partial:
-                    shutil.copytree(source / pin.entry, partial, dirs_exist_ok=True)
-        ours.pins = theirs.pins | ours.pins
+        for intent, pin in theirs.pins.items():
+            if intent not in ours.pins or ours.pins[intent].result in pin.replaces:
+                ours.pins[intent] = pin
+            if pin.portable and ours.pins[intent].result == pin.result:
+                _copy_entry(source / pin.entry, target / pin.entry)
         ours.revisions |= theirs.revisions
         ours.files |= theirs.files
         ours.settings = theirs.settings
     if not importing:
         lock_path(target, study).with_suffix(".busy").unlink(missing_ok=True)
     return sum(pin.portable for pin in ours.pins.values())
+
+
+def _copy_entry(source: Path, target: Path) -> None:
+    if not entries.intact(target) or entries.hash_files(target) != entries.hash_files(source):
+        shutil.rmtree(target, ignore_errors=True)
+        with entries.staged(target) as partial:
+            shutil.copytree(source, partial, dirs_exist_ok=True)

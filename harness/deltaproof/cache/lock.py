@@ -29,6 +29,12 @@ class Pin(BaseModel):
     seconds: float
     device: str
     versions: dict[str, str]
+    replaces: list[str] = []
+    """The results that the spec stood for before it was built again. This one takes their place in a copy too."""
+
+    @property
+    def result(self) -> str:
+        return digest([self.entry, self.content])
 
 
 class Lock(BaseModel):
@@ -42,6 +48,11 @@ class Lock(BaseModel):
     files: dict[str, str] = {}
     """The content hash that each local input had when it was last used."""
     pins: dict[str, Pin] = {}
+
+    def add(self, intent: str, pin: Pin) -> None:
+        if earlier := self.pins.get(intent):
+            pin.replaces = sorted({*earlier.replaces, earlier.result} - {pin.result})
+        self.pins[intent] = pin
 
 
 class LockFile:

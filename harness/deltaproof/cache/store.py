@@ -109,6 +109,8 @@ class Store(Resolver):
         for stage in stages:
             self.path(stage)
         while stale := self._stale(stages):
+            if self.recorded:
+                raise NotCoveredError(f"{stale[0].label} rests on an earlier build than the rest of the recording")
             for stage in stale:
                 self._build(stage, wait=True, again=True)
 
@@ -154,16 +156,17 @@ class Store(Resolver):
             except Exception as error:
                 self._failed[stage] = _explained(error, stage)
                 raise self._failed[stage] from None
+            pin = Pin(
+                label=stage.label,
+                entry=entry,
+                content=digest(manifest.files),
+                portable=stage.portable,
+                conditions=conditions,
+                needs=needs,
+                **manifest.model_dump(include={"seconds", "device", "versions"}),
+            )
             with self.lock.edit() as lock:
-                lock.pins[self.intent(stage)] = Pin(
-                    label=stage.label,
-                    entry=entry,
-                    content=digest(manifest.files),
-                    portable=stage.portable,
-                    conditions=conditions,
-                    needs=needs,
-                    **manifest.model_dump(include={"seconds", "device", "versions"}),
-                )
+                lock.add(self.intent(stage), pin)
         return self.root / entry
 
     def _fill(self, stage: Stage, folder: Path, again: bool) -> Manifest:
