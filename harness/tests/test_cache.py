@@ -151,6 +151,19 @@ def test_a_study_goes_on_from_its_export_on_other_hardware(store, gpt2, prompts,
     assert other.pin(replace(recipe, seed=1)).conditions == {"arithmetic": "float32"}
 
 
+def test_another_process_builds_the_same_bytes(shell, tmp_path):
+    """Or else a study that goes on elsewhere would take its rebuilt SAEs for new ones, and measure every run again."""
+
+    def contents(hash_seed):
+        cache, words = tmp_path / hash_seed, ["--profile", "smoke", "-k", "jaccard and grpo", "--seeds", "42"]
+        shell("deltaproof", "verify", *words, "--report-dir", cache / "report", cache=cache, PYTHONHASHSEED=hash_seed)
+        return {pin.entry: pin.content for pin in Store(cache, "smoke").lock.now.pins.values()}
+
+    first = contents("1")
+    assert {"recipe", "trainedsaes", "features"} <= {entry.partition("/")[0] for entry in first}
+    assert contents("2") == first
+
+
 def test_a_recording_builds_nothing(store):
     with pytest.raises(NotCoveredError, match="does not include reading"):
         reopened(store, recorded=True).read(Reading(Source()))

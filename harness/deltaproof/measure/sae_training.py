@@ -1,6 +1,7 @@
 """Training an SAE for each block with SAELens, on the base model's own samples."""
 
 import io
+import json
 from collections.abc import Iterator
 from contextlib import redirect_stderr
 from pathlib import Path
@@ -39,7 +40,9 @@ def train_saes(spec: TrainedSAEs, shop: Workshop, out: Path) -> None:
         sae.cfg.metadata = SAEMetadata(
             hook_name=hook_name(layer), prepend_bos=True, model_from_pretrained_kwargs={"center_writing_weights": True}
         )
-        sae.save_inference_model(out / hook_name(layer))
+        _, config = sae.save_inference_model(out / hook_name(layer))
+        # SAELens orders the keys anew in each process, which would give equal SAEs unequal hashes.
+        config.write_text(json.dumps(json.loads(config.read_bytes()), sort_keys=True))
 
 
 def train_sae(spec: TrainedSAEs, streams: Tensor, hardware: Hardware) -> Any:
