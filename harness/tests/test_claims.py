@@ -8,6 +8,7 @@ from itertools import product
 import pytest
 
 import world
+from deltaproof.report.model import Heading, Result
 from deltaproof.study.judging import Claim
 from deltaproof.train.recipes import Recipe
 from fixtures.paper import Paper
@@ -163,6 +164,22 @@ def test_a_shut_gate_gives_no_verdict(name, changes, reason):
     for outcome in judge(name, World(changes)):
         assert outcome.verdict == "inconclusive"
         assert reason in outcome.parts[0].reason
+
+
+@pytest.mark.parametrize(
+    ("changes", "flag"),
+    [
+        ({"gain rloo": 0}, "shows no clear reward gain"),
+        ({"overflows rloo": 3}, "lost 3 of its steps to gradients that overflowed"),
+    ],
+)
+def test_a_doubtful_run_is_flagged_beside_the_claims_that_use_it(changes, flag):
+    outcomes = judge("budget.gap_lasts", World(changes), other_seeds=(42,))
+    heading = Heading(id="", family="", statement="", headline=False, rival=None, command="")
+    results = {its.parts[0].label.split()[-1]: Result.of(heading, its) for its in outcomes}
+    assert results["RLOO"].flags == [f"RLOO on openai-community/gpt2 (sentiment, 500 steps, seed 42) {flag}"]
+    assert results["RLOO"].verdict == "reproduced"
+    assert not results["GRPO"].flags
 
 
 ONE_SEED = {"seeds": (42,), "other_seeds": (42,), "other_model_seeds": (42,)}

@@ -173,7 +173,7 @@ def test_a_run_that_diverges_is_an_error_once_and_is_never_cached(store, recipe,
 def test_a_gradient_whose_norm_overflows_is_dropped_and_the_run_goes_on(store, recipe, engine):
     """On GPT-2 with dropout, RLOO's norms reach 1e16 in 200 steps, and their squares overflow past 2e19."""
     steep = replace(recipe, beta=1e26, engine=engine, steps=1)
-    assert store.read(Training(steep)).steps[0]["grad_norm"] > 1e38
+    assert store.read(Training(steep)).dropped == 1
     assert all(torch.equal(tuned.values, base) for tuned, base in weight_pairs(steep, store))
 
 
@@ -185,7 +185,7 @@ def test_rloo_outlasts_a_ratio_that_overflows(store, gpt2, prompts, reward, tmp_
     network.transformer.ln_f.weight.data *= 1e4
     network.save_pretrained(folder)
     run = make_recipe(Model(str(folder)), "rloo", prompts, reward, steps=1, engine=engine, dropout=True)
-    assert store.read(Training(run)).steps[0]["grad_norm"] > 1e38
+    assert store.read(Training(run)).dropped == 1
     assert all(torch.equal(tuned.values, base) for tuned, base in weight_pairs(run, store))
     with pytest.raises(FloatingPointError, match="diverged"):
         store.path(replace(run, base=gpt2, learning_rate=1e39))

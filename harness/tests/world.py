@@ -40,7 +40,7 @@ def published():
     numbers |= {"gain": 0.181, "gain dpo": 0.341, "gain scaled": 0.181, "gain shuffled": 0}
     numbers |= {"kept": 1, "kept top grpo": 0.848, "kept top k1 dpo": 0.956, "kept top k3 dpo": 0.995}
     numbers |= {"kept tail": 0.6, "kept tail dpo": 0.1, "kept random": 0.01, "kept others": 0.05}
-    numbers |= {"common": 0.384, "kin": 0.03, "late_kin": 0.068, "own": 0.1, "kin_features": 1}
+    numbers |= {"common": 0.384, "kin": 0.03, "late_kin": 0.068, "own": 0.1, "kin_features": 1, "overflows": 0}
     # Beyond the paper there are no published numbers, so these are simply ones under which each claim holds.
     numbers |= {"rank": 180, "top1": 0.1, "norm": 0.35, "jaccard": 0.8, "changed": 600, "rank offline_pg": 130}
     numbers |= {"rank online_dpo": 130, "rank offline_dpo": 90, "gain kto": 0.32, "gain process": 0.25, "lasts": 0.9}
@@ -136,7 +136,9 @@ class World:
                 return records.FitRecord(*np.outer([self.value("explained", set()), 50, 0.1, 32], np.ones(LAYERS)))
             case Training(checkpoint=recipe):
                 margins = np.arange(8) * self.value("growth", tags(recipe), recipe.seed)
-                return records.TrainingRecord([{"margin": margin} for margin in margins], offloaded=False)
+                norms = np.where(np.arange(8) < self.value("overflows", tags(recipe)), records.OVERFLOWED, 1e19)
+                steps = [{"margin": margin, "grad_norm": norm} for margin, norm in zip(margins, norms, strict=True)]
+                return records.TrainingRecord(steps, offloaded=False)
             case Footprint(recipe=recipe):
                 return FootprintRecord(self.value("bytes", tags(recipe)))
             case Accuracy(model=model):

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+OVERFLOWED = float(np.finfo(np.float32).max)
+"""What a training log has for a number too large for float32."""
 
 
 def _check(name: str, values: Array, low: float = -np.inf, high: float = np.inf) -> None:
@@ -80,6 +82,11 @@ class TrainingRecord:
     steps: list[dict[str, float]]
     offloaded: bool
     """Whether the optimizer's state was kept in host memory."""
+
+    @property
+    def dropped(self) -> int:
+        """How many steps' gradients overflowed."""
+        return sum(step.get("grad_norm") == OVERFLOWED for step in self.steps)
 
 
 @dataclass(frozen=True)

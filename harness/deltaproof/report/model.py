@@ -46,18 +46,17 @@ class Result(Heading):
     effect: Effect | None = None
     seeds: int = 0
     flags: list[str] = []
-    """The runs behind it that learned nothing."""
+    """The runs behind it that learned nothing or were unstable."""
     parts: list[Finding] = []
     beside: list[Figure] = []
 
     @classmethod
     def of(cls, heading: Heading, outcome: Outcome) -> Self:
         worst = next(part for part in outcome.parts if part.verdict == outcome.verdict)
-        idle = (run for run in outcome.exhibits if isinstance(run, Run) and not (run.learned or run.shuffled))
         return cls(
             **dict(heading),
             **worst.model_dump(include=set(cls.model_fields)),
-            flags=[f"{run.title} shows no clear reward gain" for run in idle],
+            flags=[flag for run in outcome.exhibits if isinstance(run, Run) for flag in run.flags()],
             parts=outcome.parts,
             beside=outcome.beside,
         )

@@ -1,5 +1,7 @@
 """What a claim shows beside its verdict: its runs, their curves, some completions, and the SAEs' fit."""
 
+from collections.abc import Iterator
+
 from pydantic import BaseModel, ConfigDict
 
 from deltaproof.train.methods import METHODS
@@ -44,6 +46,8 @@ class Run(Cell):
     shuffled: bool
     """Whether its signal was destroyed on purpose, so that it should learn nothing."""
     steps_taken: int
+    steps_dropped: int = 0
+    """Those whose gradient overflowed."""
     engine: str
     arithmetic: str
     optimizer_offloaded: bool
@@ -53,6 +57,13 @@ class Run(Cell):
     @property
     def title(self) -> str:
         return f"{self} on {self.model} ({self.task}, {self.steps} steps, seed {self.seed})"
+
+    def flags(self) -> Iterator[str]:
+        """What a reader should know before trusting a claim that rests on this run."""
+        if not (self.learned or self.shuffled):
+            yield f"{self.title} shows no clear reward gain"
+        if self.steps_dropped:
+            yield f"{self.title} lost {self.steps_dropped} of its steps to gradients that overflowed"
 
 
 class Series(Frozen):

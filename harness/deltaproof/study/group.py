@@ -118,6 +118,7 @@ class Group:
                 learned=self.evaluation.gates.gained(gain),
                 shuffled=isinstance(recipe, Recipe) and recipe.shuffled,
                 steps_taken=len(log.steps),
+                steps_dropped=log.dropped,
                 engine=f"trl {pin.conditions['trl']}" if "trl" in pin.conditions else engine,
                 arithmetic=pin.conditions.get("arithmetic", "unknown"),
                 optimizer_offloaded=log.offloaded,

@@ -17,6 +17,7 @@ from deltaproof.hardware import Hardware, detect, return_freed_memory
 from deltaproof.lm.loading import Network, load_network, load_scorer, load_tokenizer
 from deltaproof.lm.policy import Policy
 from deltaproof.measure.behaviour import divergence, draw
+from deltaproof.measure.records import OVERFLOWED
 from deltaproof.measure.specs import TRAINING_LOG, Behaviour
 from deltaproof.train import loop
 from deltaproof.train.recipes import Recipe
@@ -25,7 +26,6 @@ from deltaproof.train.state import State, Stats
 KL_CHECKS = 40
 """How many times in a full run the KL from base is looked at, when it is to end the run."""
 KL_SAMPLES = 64
-LARGEST = torch.finfo(torch.float32).max
 TRIM_STEPS = 20
 """How often freed memory is returned. The step after must fault it in again."""
 
@@ -53,7 +53,7 @@ def _train(recipe: Recipe, shop: Workshop, out: Path, state: State) -> None:
     def after_step(stats: Stats) -> bool:
         nonlocal ticks
         if _overflowed(recipe, stats):
-            stats |= {"loss": min(stats["loss"], LARGEST), "grad_norm": LARGEST}
+            stats |= {"loss": min(stats["loss"], OVERFLOWED), "grad_norm": OVERFLOWED}
         if not all(map(math.isfinite, stats.values())):
             raise FloatingPointError(f"{recipe.label} diverged at step {state.done + 1}; lower its learning rate.")
         ticks = ticks or iter(progress.track(range(state.done, recipe.steps), recipe.label))
