@@ -3,17 +3,15 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TextIO, TypeVar
+from typing import TextIO
 
 from tqdm import tqdm
-
-T = TypeVar("T")
 
 stream: TextIO | None = None
 """Where progress goes; standard error unless set."""
 
 
-def track(items: Sequence[T], label: str) -> Iterable[T]:
+def track[T](items: Sequence[T], label: str) -> Iterable[T]:
     """Show a bar once the work has taken two seconds. A log file gets one line a minute instead."""
     file = stream or sys.stderr
     if file.isatty():
@@ -21,7 +19,7 @@ def track(items: Sequence[T], label: str) -> Iterable[T]:
     return _logged(items, label)
 
 
-def _logged(items: Sequence[T], label: str) -> Iterator[T]:
+def _logged[T](items: Sequence[T], label: str) -> Iterator[T]:
     last = time.monotonic()
     for done, item in enumerate(items):
         if time.monotonic() - last > 60:

@@ -5,6 +5,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+lazy from huggingface_hub import hf_hub_download, snapshot_download
+lazy from huggingface_hub.errors import EntryNotFoundError
+lazy from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
+
 from deltaproof.errors import InputError, require
 from deltaproof.inputs import Input, Model, PretrainedSAEs, Texts
 
@@ -36,9 +40,6 @@ def config_file(model: Input, revision: str | None) -> Path:
         files = [file for name in CONFIGS if (file := Path(model.name, name)).exists()]
         require(files, f"The folder {model.name} has no config.json; pass a model's folder to {model.remedy}.")
         return files[0]
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
     repository = model.name.partition("@")[0]
     with _hub_errors(model):
         with suppress(EntryNotFoundError, OSError):
@@ -67,8 +68,6 @@ def dataset_files(texts: Texts, revision: str | None) -> list[Path]:
 
 
 def sae_release(saes: PretrainedSAEs) -> Any:
-    from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
-
     release = get_pretrained_saes_directory().get(saes.name)
     require(release, f"{saes.name} is neither a folder nor a SAELens release; pass one, or `train`, to {saes.remedy}.")
     return release
@@ -80,8 +79,6 @@ def sae_folder(saes: PretrainedSAEs, revision: str, path: str) -> Path:
 
 
 def _snapshot(source: Input, repository: str, revision: str | None, patterns: list[str], **options: Any) -> Path:
-    from huggingface_hub import snapshot_download
-
     with _hub_errors(source):
         return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns, **options))
 

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+lazy import pyarrow.parquet
+
 from deltaproof.errors import InputError, require
 
 TAG = re.compile(r"</?(?:br|p|i|b|u|em|strong|hr|div|span|a|ul|ol|li)(?:\s[^<>]*|/)?>", re.IGNORECASE)
@@ -178,8 +180,6 @@ def _cells(rows: Any, header: list[str], start: int) -> Rows:
 
 
 def _parquet(path: Path, columns: Sequence[str]) -> Rows:
-    import pyarrow.parquet
-
     file = pyarrow.parquet.ParquetFile(path)
     _check_size(sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups)))
     if not (wanted := [name for name in file.schema_arrow.names if _column(name) in columns]):

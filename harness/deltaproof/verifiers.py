@@ -49,7 +49,7 @@ def check_sum(prompt: str, completion: str) -> bool:
 def check_json(prompt: str, completion: str) -> bool:
     try:
         written = json.loads(completion.partition("\n")[0])
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return bool(written == dict(zip("xy", last_numbers(prompt, 2), strict=True)))
 
@@ -60,7 +60,7 @@ def check_expression(prompt: str, completion: str) -> bool:
     try:
         tree = ast.parse(line if len(line) <= LONGEST_EXPRESSION else "", mode="eval").body
         return all(_evaluate(tree, x) == y for x, y in zip(cases[::2], cases[1::2], strict=True))
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return False
 
 

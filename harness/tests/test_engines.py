@@ -85,7 +85,7 @@ def test_loss_and_gradients_equal_trls(store, model, prompts, reward, method, mi
     )
     assert len(ours[1]) == len(theirs[1]) == 3
     assert [step["loss"] for step in ours[0]] == pytest.approx([step["loss"] for step in theirs[0]], abs=1e-4)
-    assert max(map(distance, ours[1], theirs[1])) < 1e-4
+    assert max(map(distance, ours[1], theirs[1], strict=True)) < 1e-4
 
 
 @methods
@@ -145,7 +145,7 @@ def test_a_verifier_gives_trls_gradients(store, solver, method):
         train(fit, recipe, moved(store, solver), store, detect("cpu")) for fit in (trl_engine.fit, loop.fit)
     )
     assert 0 < ours[0][0]["reward"] == theirs[0][0]["reward"] < 1
-    assert max(map(distance, ours[1], theirs[1])) < 1e-4
+    assert max(map(distance, ours[1], theirs[1], strict=True)) < 1e-4
 
 
 def test_offloaded_optimizer_takes_adamws_steps(exact):

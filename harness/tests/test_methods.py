@@ -86,7 +86,7 @@ def test_micro_batches_give_the_whole_batchs_gradient(store, gpt2, prompts, rewa
         recipe = make_recipe(gpt2, method, prompts, reward, steps=2, micro_batch=size, max_grad_norm=1e9)
         return train(loop.fit, recipe, load_network(store.folder(gpt2)), store, detect("cpu"))[1]
 
-    assert max(map(distance, run(1), run(None))) < 1e-3
+    assert max(map(distance, run(1), run(None), strict=True)) < 1e-3
 
 
 def test_credit_falls_on_the_planted_wrong_step(store, solver):

@@ -53,7 +53,7 @@ def seal(folder: Path, **facts: Any) -> Manifest:
 def read_manifest(folder: Path) -> Manifest | None:
     try:
         return Manifest.model_validate_json(folder.joinpath(MANIFEST).read_bytes())
-    except (FileNotFoundError, ValidationError):
+    except FileNotFoundError, ValidationError:
         return None
 
 

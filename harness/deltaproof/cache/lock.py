@@ -117,7 +117,7 @@ class LockFile:
 def _read(path: Path) -> Lock | None:
     try:
         text = path.read_text(encoding="utf-8")
-    except (FileNotFoundError, UnicodeDecodeError):
+    except FileNotFoundError, UnicodeDecodeError:
         return None
     seal = re.search(r'"seal": "(\w+)"', text)
     if seal and seal[1] != digest(text.replace(seal[1], "", 1)):

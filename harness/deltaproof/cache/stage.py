@@ -6,15 +6,13 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from deltaproof.cache.saves import Saves
 from deltaproof.inputs import Input, Texts, Weights
-
-R = TypeVar("R")
 
 
 class Workshop(Protocol):
@@ -26,10 +24,10 @@ class Workshop(Protocol):
     def identity(self, source: Input) -> str: ...
     def folder(self, model: Weights) -> Path: ...
     def texts(self, texts: Texts) -> list[str]: ...
-    def path(self, stage: "Stage") -> Path: ...
-    def built_under(self, stage: "Stage") -> dict[str, str]: ...
-    def read(self, stage: "Recorded[R]") -> R: ...
-    def saves(self, stage: "Stage") -> "Saves": ...
+    def path(self, stage: Stage) -> Path: ...
+    def built_under(self, stage: Stage) -> dict[str, str]: ...
+    def read[R](self, stage: Recorded[R]) -> R: ...
+    def saves(self, stage: Stage) -> Saves: ...
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Stage:
     def label(self) -> str:
         raise NotImplementedError
 
-    def needs(self) -> tuple["Stage", ...]:
+    def needs(self) -> tuple[Stage, ...]:
         """The stages that `build` reads."""
         return tuple(dict.fromkeys(parts(self, Stage)))
 
@@ -61,7 +59,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Recorded(Stage, Generic[R]):
+class Recorded[R](Stage):
     """A stage whose result is a dataclass of arrays and JSON values."""
 
     record: ClassVar[Callable[..., Any]]
@@ -81,7 +79,7 @@ class Recorded(Stage, Generic[R]):
         return type(self).record(**plain, **load_file(folder / "arrays.safetensors"))
 
 
-def parts(spec: object, kind: type[R]) -> Iterator[R]:
+def parts[R](spec: object, kind: type[R]) -> Iterator[R]:
     """The values of one kind in a spec's fields, at any depth but not inside another stage."""
     if dataclasses.is_dataclass(spec):
         spec = tuple(getattr(spec, field.name) for field in dataclasses.fields(spec))

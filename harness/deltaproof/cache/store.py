@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -22,8 +22,7 @@ from deltaproof.cache.saves import Saves
 from deltaproof.cache.stage import Recorded, Stage, closure, describe, digest
 from deltaproof.errors import InputError, NotCoveredError, require
 from deltaproof.inputs import Input, Weights
-
-R = TypeVar("R")
+lazy from deltaproof.hardware import detect
 
 LIBRARIES = ("deltaproof", "torch", "transformers", "trl", "sae-lens")
 
@@ -32,7 +31,7 @@ def lock_path(root: Path, study: str) -> Path:
     return root / "studies" / f"{study}.lock.json"
 
 
-def one_off(purpose: str, device: str = "auto") -> "Store":
+def one_off(purpose: str, device: str = "auto") -> Store:
     """A store for a single command. It is no study, so a hub name means what it means today."""
     LockFile.refresh(lock_path(entries.default_root(), purpose))
     return Store(entries.default_root(), purpose, device)
@@ -92,7 +91,7 @@ class Store(Resolver):
         """What must be built for these, each after its needs."""
         return [stage for stage in closure(stages, stop=self.has) if not self.has(stage)]
 
-    def read(self, stage: Recorded[R]) -> R:
+    def read[R](self, stage: Recorded[R]) -> R:
         folder = self.path(stage)
         if not stage.portable:
             return stage.load(folder)
@@ -170,8 +169,6 @@ class Store(Resolver):
         return self.root / entry
 
     def _fill(self, stage: Stage, folder: Path, again: bool) -> Manifest:
-        from deltaproof.hardware import detect
-
         if folder.exists() or (self.pin(stage) and not again):
             state = "damaged" if folder.exists() else "missing"
             progress.say(f"The cache entry for {stage.label} is {state}, and is built again.")

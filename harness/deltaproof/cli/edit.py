@@ -6,6 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from deltaproof.errors import require
+lazy from deltaproof.cache.entries import new_folder
+lazy from deltaproof.cache.store import one_off
+lazy from deltaproof.inputs import Model
+lazy from deltaproof.weights.editing import Term, write_adapter, write_model
+lazy from deltaproof.weights.pairing import Pair
 
 
 def declare(add_command: Callable[..., ArgumentParser]) -> None:
@@ -24,12 +29,6 @@ def declare(add_command: Callable[..., ArgumentParser]) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from deltaproof.cache.entries import new_folder
-    from deltaproof.cache.store import one_off
-    from deltaproof.inputs import Model
-    from deltaproof.weights.editing import Term, write_adapter, write_model
-    from deltaproof.weights.pairing import Pair
-
     weights = arguments.weights or [1.0] * len(arguments.tuned)
     require(len(weights) == len(arguments.tuned), "--weights takes one number for each TUNED model.")
     require(all(map(math.isfinite, weights)), "--weights must be finite.")

@@ -5,6 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from deltaproof.errors import require
+lazy from deltaproof.cache.entries import write_atomically
+lazy from deltaproof.report import scan as report
+lazy from deltaproof.scanning.scan import scan
 
 
 def declare(add_command: Callable[..., ArgumentParser]) -> None:
@@ -24,10 +27,6 @@ def declare(add_command: Callable[..., ArgumentParser]) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from deltaproof.cache.entries import write_atomically
-    from deltaproof.report import scan as report
-    from deltaproof.scanning.scan import scan
-
     inputs = [Path(name).resolve() for name in (arguments.base, *arguments.tuned, arguments.prompts) if name]
     for file in filter(None, (arguments.json, arguments.html)):
         taken = file.exists() and (file.is_dir() or not {file.resolve(), file.resolve().parent}.isdisjoint(inputs))

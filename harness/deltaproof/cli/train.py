@@ -15,6 +15,9 @@ from deltaproof.train.data import GivenExamples, GivenPairs, Rollouts
 from deltaproof.train.methods import METHODS, STACK, from_file, lookup
 from deltaproof.train.recipes import Engine, Lesson, Recipe, chain, stack_lessons
 from deltaproof.verifiers import TASKS
+lazy from deltaproof.hardware import detect
+lazy from deltaproof.measure.deltas import ran_rounded
+lazy from deltaproof.study import preflight
 
 CHANGES = ("seed", "engine", "learning_rate", "beta", "micro_batch")
 
@@ -48,12 +51,7 @@ def run(arguments: Namespace) -> int:
     recipes, store = _recipes(arguments), one_off("train", arguments.device)
     store.intent(recipes[-1])
 
-    from deltaproof.hardware import detect
-
     detect(store.device)
-
-    from deltaproof.measure.deltas import ran_rounded
-    from deltaproof.study import preflight
 
     with entries.new_folder(arguments.output) as partial:
         if missing := store.missing(recipes):

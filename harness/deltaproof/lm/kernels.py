@@ -13,7 +13,7 @@ from deltaproof.lm import attention
 from deltaproof.lm.loading import Network
 from deltaproof.lm.products import projection
 
-Dense: TypeAlias = nn.Linear | Conv1D
+Dense: TypeAlias = nn.Linear | Conv1D  # noqa: UP040  (`isinstance` refuses a `type` alias)
 
 PLAIN_ATTENTION = {"gpt2", "llama", "qwen3", "bert", "distilbert", "roberta"}
 """The architectures on which `attention.attend` is tested."""

@@ -70,7 +70,11 @@ def load_reward(spec: Reward | Verifier, tokenizer: Tokenizer, shop: Workshop, h
         return tokenizer.batch_decode(sequences, skip_special_tokens=True)
 
     if isinstance(spec, Verifier):
-        check = TASKS[spec.task].check
-        return lambda prompts, completions: torch.tensor(list(map(check, decode(prompts), decode(completions)))).float()
+
+        def verify(prompts: list[Tokens], completions: list[Tokens]) -> Tensor:
+            checks = map(TASKS[spec.task].check, decode(prompts), decode(completions), strict=True)
+            return torch.tensor(list(checks)).float()
+
+        return verify
     classifier = load_classifier(spec, shop.folder(spec.model), hardware)
     return lambda prompts, completions: classifier(decode([a + b for a, b in zip(prompts, completions, strict=True)]))

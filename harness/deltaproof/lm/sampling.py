@@ -70,7 +70,7 @@ def sample(
     return samples
 
 
-def _decode(writers: list["_Writer"], noise: Tensor, close: bool) -> list[Tensor]:
+def _decode(writers: list[_Writer], noise: Tensor, close: bool) -> list[Tensor]:
     """The token loop. It never reads a value back, so a GPU is not waited for."""
     first, steps = writers[0], noise.shape[1] + close
     tokens: list[Tensor] = []
@@ -89,7 +89,7 @@ def _decode(writers: list["_Writer"], noise: Tensor, close: bool) -> list[Tensor
 class _Writer:
     """One model's place in a batch of sequences, which are padded on the left."""
 
-    def __init__(self, policy: Policy, vocabulary: "_Vocabulary", prompts: Sequence[Tokens], steps: int) -> None:
+    def __init__(self, policy: Policy, vocabulary: _Vocabulary, prompts: Sequence[Tokens], steps: int) -> None:
         self.policy, self.vocabulary, self.prompts = policy, vocabulary, prompts
         width, device = max(map(len, prompts)), policy.hardware.device
         self.padded = torch.tensor([[-1] * (width - len(prompt)) + prompt for prompt in prompts], device=device)

@@ -8,6 +8,9 @@ from deltaproof.errors import require_positive
 from deltaproof.inputs import Model, PretrainedSAEs, Prompts, Texts
 from deltaproof.measure import records
 from deltaproof.measure.specs import Variant, arithmetic
+lazy from deltaproof.measure.activations import pool
+lazy from deltaproof.measure.features import activity, compare, fit
+lazy from deltaproof.measure.sae_training import train_saes
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,6 @@ class TrainedSAEs(Stage):
         return "lower --set sae_tokens, or pass trained ones to --sae"
 
     def build(self, shop: Workshop, out: Path) -> None:
-        from deltaproof.measure.sae_training import train_saes
-
         train_saes(self, shop, out)
 
 
@@ -83,8 +84,6 @@ class Streams(Recorded[records.StreamsRecord]):
         return self.variant.needs()
 
     def compute(self, shop: Workshop) -> records.StreamsRecord:
-        from deltaproof.measure.activations import pool
-
         return pool(self, shop)
 
 
@@ -131,8 +130,6 @@ class Activity(Recorded[records.ActivityRecord]):
         return (*self.variant.needs(), *_stages(self.saes), *pooled)
 
     def compute(self, shop: Workshop) -> records.ActivityRecord:
-        from deltaproof.measure.features import activity
-
         return activity(self, shop)
 
 
@@ -156,8 +153,6 @@ class Features(Recorded[records.FeaturesRecord]):
         return (*self.tuned.variant.needs(), *_stages(self.tuned.saes), self.base, self.tuned)
 
     def compute(self, shop: Workshop) -> records.FeaturesRecord:
-        from deltaproof.measure.features import compare
-
         return compare(shop.read(self.base), shop.read(self.tuned), self.threshold)
 
 
@@ -177,6 +172,4 @@ class Fit(Recorded[records.FitRecord]):
         return (*self.variant.needs(), *_stages(self.saes))
 
     def compute(self, shop: Workshop) -> records.FitRecord:
-        from deltaproof.measure.features import fit
-
         return fit(self, shop)

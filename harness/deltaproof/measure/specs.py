@@ -9,6 +9,9 @@ from deltaproof.errors import require, require_positive
 from deltaproof.inputs import Model, Prompts, Reward, Weights
 from deltaproof.measure import records
 from deltaproof.verifiers import Problems, Verifier
+lazy from deltaproof.hardware import detect
+lazy from deltaproof.measure.behaviour import evaluate, evaluation_hardware, match_scale, write_examples
+lazy from deltaproof.measure.spectra import decompose, measure_spectra, top_directions
 
 Part = Literal["all", "matrices", "others", "top", "tail", "random"]
 
@@ -43,8 +46,6 @@ class Spectra(Recorded[records.SpectraRecord]):
         return f"spectra of {self.checkpoint.label}"
 
     def compute(self, shop: Workshop) -> records.SpectraRecord:
-        from deltaproof.measure.spectra import measure_spectra
-
         return measure_spectra(self.checkpoint, shop)
 
 
@@ -61,8 +62,6 @@ class Factors(Recorded[records.FactorsRecord]):
         return f"decomposition of {self.checkpoint.label}"
 
     def compute(self, shop: Workshop) -> records.FactorsRecord:
-        from deltaproof.measure.spectra import decompose
-
         return decompose(self.checkpoint, shop)
 
 
@@ -78,8 +77,6 @@ class Directions(Recorded[records.DirectionsRecord]):
         return f"top directions of {self.factors.checkpoint.label}"
 
     def compute(self, shop: Workshop) -> records.DirectionsRecord:
-        from deltaproof.measure.spectra import top_directions
-
         return top_directions(shop.read(self.factors), self.k)
 
 
@@ -108,7 +105,7 @@ class Edit:
     """`matrices` are those inside blocks, and `others` the embeddings, biases and norms. `top` and `tail` are the
     first k directions of each matrix and the remainder; `random` has the norm of `top` in a random direction."""
     k: int | None = None
-    scale: "float | Scale" = 1.0
+    scale: float | Scale = 1.0
 
     def __post_init__(self) -> None:
         if self.part in ("top", "tail", "random"):
@@ -154,14 +151,10 @@ class Trial:
 
 def arithmetic(shop: Workshop) -> dict[str, str]:
     """The condition of a stage that runs in the hardware's fastest arithmetic."""
-    from deltaproof.hardware import detect
-
     return {"arithmetic": detect(shop.device).arithmetic}
 
 
 def _sampling_conditions(base: Weights, shop: Workshop) -> dict[str, str]:
-    from deltaproof.measure.behaviour import evaluation_hardware
-
     return {"arithmetic": evaluation_hardware(base, shop).arithmetic}
 
 
@@ -192,8 +185,6 @@ class Behaviour(Recorded[records.BehaviourRecord]):
         return _sampling_conditions(self.variant.base, shop)
 
     def compute(self, shop: Workshop) -> records.BehaviourRecord:
-        from deltaproof.measure.behaviour import evaluate
-
         return evaluate(self, shop)
 
 
@@ -222,8 +213,6 @@ class Scale(Recorded[records.ScaleRecord]):
         return self.target.conditions(shop)
 
     def compute(self, shop: Workshop) -> records.ScaleRecord:
-        from deltaproof.measure.behaviour import match_scale
-
         return match_scale(self, shop)
 
 
@@ -248,6 +237,4 @@ class Examples(Recorded[records.ExamplesRecord]):
         return _sampling_conditions(self.variant.base, shop)
 
     def compute(self, shop: Workshop) -> records.ExamplesRecord:
-        from deltaproof.measure.behaviour import write_examples
-
         return write_examples(self, shop)

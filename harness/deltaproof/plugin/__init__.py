@@ -34,7 +34,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture(scope="session")
-def evidence(pytestconfig: pytest.Config) -> "Store":
+def evidence(pytestconfig: pytest.Config) -> Store:
     """The study's cache, which trains and measures whatever is read from it."""
     from deltaproof.plugin import state
 
@@ -42,7 +42,7 @@ def evidence(pytestconfig: pytest.Config) -> "Store":
 
 
 @pytest.fixture
-def deltaproof_claim(request: pytest.FixtureRequest, evidence: "Store") -> "Claim":
+def deltaproof_claim(request: pytest.FixtureRequest, evidence: Store) -> Claim:
     """`claim` under a name that no other project uses, by which the plugin knows its own tests."""
     from deltaproof.plugin import outcomes
 
@@ -50,7 +50,7 @@ def deltaproof_claim(request: pytest.FixtureRequest, evidence: "Store") -> "Clai
 
 
 @pytest.fixture
-def claim(deltaproof_claim: "Claim") -> "Claim":
+def claim(deltaproof_claim: Claim) -> Claim:
     """Judges a quantity by a rule: `assert claim(runs.recovery(1), paper=0.956).at_least(0.9)`."""
     return deltaproof_claim
 

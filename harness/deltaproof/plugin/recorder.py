@@ -1,15 +1,14 @@
 """Gathering the claims' entries in the controlling process, and ending the run with a report."""
 
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import pytest
 
 from deltaproof.plugin.hooks import is_claim
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from deltaproof.report.model import Report
+lazy from deltaproof.errors import InputError
+lazy from deltaproof.plugin import ending
+lazy from deltaproof.report import terminal
+lazy from deltaproof.report.model import Report
 
 
 class Recorder:
@@ -31,9 +30,6 @@ class Recorder:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.entries:
-            from deltaproof.errors import InputError
-            from deltaproof.plugin import ending
-
             try:
                 self.written = ending.write(session, list(self.entries.values()), self.deselected)
             except InputError as error:  # the disk filled; what was measured is cached
@@ -43,7 +39,5 @@ class Recorder:
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self.written:
-            from deltaproof.report import terminal
-
             terminalreporter.write_sep("=", "verdicts")
             terminalreporter.write_line(terminal.render(*self.written))

@@ -1,7 +1,6 @@
 """From the tests' entries to one report, which does not depend on the order in which they finished."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from deltaproof.cache.lock import Lock
 from deltaproof.report import atlas
@@ -9,8 +8,6 @@ from deltaproof.report.curves import training_charts
 from deltaproof.report.description import Description
 from deltaproof.report.model import Entry, Failure, Provenance, Report, Result
 from deltaproof.study.exhibits import Example, Run, SAEFit, Series
-
-T = TypeVar("T")
 
 
 def assemble(
@@ -50,7 +47,7 @@ def assemble(
     return report.model_copy(update={"deviations": study.deviations(report), "tables": tables, "charts": charts})
 
 
-def _of_kind(values: Iterable[object], kind: type[T]) -> list[T]:
+def _of_kind[T](values: Iterable[object], kind: type[T]) -> list[T]:
     return [value for value in values if isinstance(value, kind)]
 
 

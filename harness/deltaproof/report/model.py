@@ -156,7 +156,7 @@ class Report(Frozen):
     series: list[Series]
     provenance: Provenance
 
-    def sections(self) -> dict[bool, "Report"]:
+    def sections(self) -> dict[bool, Report]:
         """The paper's claims under False and the others under True, as far as there are any."""
         found = {}
         for beyond in (False, True):

@@ -11,6 +11,8 @@ from deltaproof.report.model import Chart, Line, Panel, Table
 from deltaproof.report.terminal import grid
 from deltaproof.report.words import number
 from deltaproof.scanning.model import Interval, Matrix, Scan, Scanned
+lazy from deltaproof.report import scan as parts
+lazy from deltaproof.report.html import page
 
 COLUMNS = ["shape", "norm", "norm / base", "effective rank", "top-1 energy", "noise norm", "noise rank", ""]
 
@@ -26,9 +28,6 @@ def text(scan: Scan) -> str:
 
 
 def html(scan: Scan) -> str:
-    from deltaproof.report import scan as parts
-    from deltaproof.report.html import page
-
     return page("scan.html", f"What changed from {scan.base}", scan=scan, parts=parts)
 
 

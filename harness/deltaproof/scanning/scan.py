@@ -13,6 +13,7 @@ from deltaproof.measure.records import alignment
 from deltaproof.measure.roles import layer_of, role_of
 from deltaproof.scanning.model import Alignment, Scan, Scanned
 from deltaproof.scanning.specs import Survey, SurveyRecord
+lazy from deltaproof.scanning.behaviour import Examination
 
 Name = str | PathLike[str]
 
@@ -49,8 +50,6 @@ def scan(
         for name, model, record in zip(names, models, records, strict=True)
     ]
     if texts:
-        from deltaproof.scanning.behaviour import Examination
-
         examination = Examination(store, origin, texts, goal, fspath(sae) if sae else None, completions, chat)
         scanned = [examination.extend(its, model) for its, model in zip(scanned, models, strict=True)]
     pairs = combinations(zip(names, records, strict=True), 2)

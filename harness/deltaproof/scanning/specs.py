@@ -6,6 +6,7 @@ from typing import Any
 from deltaproof.cache.stage import Recorded, Workshop
 from deltaproof.inputs import Model
 from deltaproof.measure.records import Array
+lazy from deltaproof.scanning.survey import survey
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,4 @@ class Survey(Recorded[SurveyRecord]):
         return f"spectra of {self.tuned.label}"
 
     def compute(self, shop: Workshop) -> SurveyRecord:
-        from deltaproof.scanning.survey import survey
-
         return survey(self, shop)

@@ -30,7 +30,7 @@ class Comparison(NamedTuple):
     base: Stretches
 
     @classmethod
-    def of(cls, group: Group, recipe: Checkpoint, edited: Variant, count: int) -> "Comparison":
+    def of(cls, group: Group, recipe: Checkpoint, edited: Variant, count: int) -> Comparison:
         variants = edited, group.variant(recipe, "matrices"), Variant(recipe.base)
         return cls(*(group.evaluation.behaviours(variant, recipe.seed, count) for variant in variants))
 

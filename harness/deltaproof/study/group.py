@@ -47,7 +47,7 @@ class Group:
     def are_reward_models(self) -> bool:
         return any(isinstance(its, Recipe) and its.kind.scorer for its in self.recipes)
 
-    def beside(self, other: "Group") -> Self:
+    def beside(self, other: Group) -> Self:
         """These runs, cut to the seeds that the other group has too."""
         shared = tuple(recipe for recipe in self.recipes if recipe.seed in {its.seed for its in other.recipes})
         return self if shared == self.recipes else replace(self, recipes=shared, lender=self)

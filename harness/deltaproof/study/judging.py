@@ -74,7 +74,7 @@ class Claim:
 
     def __call__(
         self, quantity: Quantity | Estimate, paper: float | None = None, beside: Sequence[Quantity | Context] = ()
-    ) -> "Subject":
+    ) -> Subject:
         """`paper` is the published value. What is `beside` the claim is shown with it, and never judged."""
         self.beside += [extra for extra in beside if isinstance(extra, Quantity)]
         self.context = sum((extra.context if isinstance(extra, Quantity) else extra for extra in beside), self.context)

@@ -6,7 +6,7 @@ Layers are not replicates: each summary is made within a run first, and its inte
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from deltaproof.study.exhibits import Exhibit
 from deltaproof.study.group import Group
 from deltaproof.study.quantity import Context, Evidence, Quantity
 
-R = TypeVar("R")
 Section = Literal["first third", "middle third", "last third", "outer thirds", "first half", "second half"]
 Summary = Callable[[Array], Any]
 
@@ -32,7 +31,7 @@ def section_mean(values: Array, section: Section) -> float:
 
 
 @dataclass(frozen=True)
-class ByLayer(Generic[R]):
+class ByLayer[R]:
     """One measurement of each run of a group or, with `versus`, of each pair of runs from two groups."""
 
     group: Group
@@ -57,7 +56,7 @@ class ByLayer(Generic[R]):
         measure = f"{self.measure} ({upper} − {lower})"
         return self.summarised(measure, lambda values: section_mean(values, upper) - section_mean(values, lower))
 
-    def layers_above(self, other: "ByLayer[R]") -> Quantity:
+    def layers_above(self, other: ByLayer[R]) -> Quantity:
         """A count to show, with no interval."""
         both = self.mean() - other.mean()
 
@@ -87,7 +86,7 @@ class ByLayer(Generic[R]):
     def _seeds(self) -> list[int]:
         return sorted({recipe.seed for group in self._groups() for recipe in group.recipes})
 
-    def _lender(self) -> "ByLayer[R] | None":
+    def _lender(self) -> ByLayer[R] | None:
         lenders = [group.lender or group for group in self._groups()]
         if len(self._seeds()) > 1 or any(len(lender.recipes) == 1 for lender in lenders):
             return None

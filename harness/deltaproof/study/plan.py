@@ -12,6 +12,7 @@ from deltaproof.errors import require
 from deltaproof.inputs import Model, Weights
 from deltaproof.study.costs import Shape, cost, saved_state
 from deltaproof.train.recipes import Recipe
+lazy from deltaproof.hardware import detect, product_rate
 
 EFFICIENCY = 0.72
 """The share of the matrix-product rate that whole stages reach."""
@@ -67,8 +68,6 @@ def make_plan(stages: Iterable[Stage], store: Store) -> Plan:
         return shapes[origin]
 
     def task(stage: Stage) -> Task:
-        from deltaproof.hardware import detect, product_rate
-
         hardware, (flops, exact, calls, disk) = detect(store.device), cost(stage, shape)
         products = flops / product_rate(hardware) + exact / product_rate(hardware.exact())
         seconds = products / EFFICIENCY + calls * SECONDS_A_BLOCK_CALL + SECONDS_A_STAGE

@@ -23,6 +23,7 @@ from deltaproof.train.recipes import Recipe
 from deltaproof.train.run import train
 from deltaproof.verifiers import Problems
 from deltaproof.weights.given import Given
+lazy from deltaproof.measure.saes import load_saes
 
 
 def check(stages: Sequence[Stage], store: Store, rehearsal: bool = False) -> None:
@@ -52,8 +53,6 @@ def _load_inputs(stages: Sequence[Stage], store: Store) -> None:
                 if isinstance(stage, Recipe) and stage.engine == "trl":
                     require_equal_lengths(prompts)
         for saes in {saes for stage in its for saes in parts(stage, PretrainedSAEs)}:
-            from deltaproof.measure.saes import load_saes
-
             load_saes(saes, policy.network.config.num_hidden_layers, policy.network.config.hidden_size, store)
 
 

@@ -6,19 +6,17 @@ Nothing is trained until one is judged, so a study can be planned by running its
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 from deltaproof.cache.lock import Pin
 from deltaproof.cache.stage import Recorded, Stage
 from deltaproof.judge.estimates import Estimate
 from deltaproof.study.exhibits import Exhibit
 
-R = TypeVar("R")
-
 
 class Evidence(Protocol):
     def gather(self, stages: Iterable[Stage]) -> None: ...
-    def read(self, stage: Recorded[R]) -> R: ...
+    def read[R](self, stage: Recorded[R]) -> R: ...
     def pin(self, stage: Stage) -> Pin | None: ...
 
 
@@ -31,7 +29,7 @@ class Context:
     """Each gives the reason why the number cannot be judged, or None if it can."""
     shows: tuple[Callable[[Evidence], Iterable[Exhibit]], ...] = ()
 
-    def __add__(self, other: "Context") -> "Context":
+    def __add__(self, other: Context) -> Context:
         return Context(self.needs + other.needs, self.gates + other.gates, self.shows + other.shows)
 
 

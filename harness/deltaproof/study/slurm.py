@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+lazy from submitit.helpers import DelayedSubmission
+
 from deltaproof import progress
 from deltaproof.cache.stage import Stage, closure, parts
 from deltaproof.cache.store import Store
@@ -32,8 +34,6 @@ class Work:
 
     def checkpoint(self) -> Any:
         """submitit calls this on pre-emption or a timeout, and requeues what it returns."""
-        from submitit.helpers import DelayedSubmission
-
         return DelayedSubmission(self)
 
 

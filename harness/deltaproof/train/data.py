@@ -7,6 +7,7 @@ from deltaproof.errors import require, require_positive
 from deltaproof.inputs import ExampleFile, PairFile, Prompts, Reward, Weights
 from deltaproof.measure.specs import arithmetic
 from deltaproof.verifiers import Problems, Verifier
+lazy from deltaproof.train.stored import draft, given_examples, given_pairs, select, solutions
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,6 @@ class Drafts(Stored):
         return f"samples for pairs from {self.base.label}" + f", draw {self.seed}" * bool(self.seed)
 
     def compute(self, shop: Workshop) -> Completions:
-        from deltaproof.train.stored import draft
-
         return draft(self, shop)
 
 
@@ -77,8 +76,6 @@ class Pairs(Stored):
         return f"{'pairs' if self.widest else 'unfiltered pairs'} by {self.reward} of {self.drafts.label}"
 
     def compute(self, shop: Workshop) -> Completions:
-        from deltaproof.train.stored import select
-
         return select(self, shop)
 
 
@@ -96,8 +93,6 @@ class GivenPairs(Stored):
         return f"pairs from {self.file.label}"
 
     def compute(self, shop: Workshop) -> Completions:
-        from deltaproof.train.stored import given_pairs
-
         return given_pairs(self, shop)
 
 
@@ -114,8 +109,6 @@ class GivenExamples(Stored):
         return f"examples from {self.file.label}"
 
     def compute(self, shop: Workshop) -> Completions:
-        from deltaproof.train.stored import given_examples
-
         return given_examples(self, shop)
 
 
@@ -132,8 +125,6 @@ class Solutions(Stored):
         return f"solutions of {self.prompts.verifier} problems"
 
     def compute(self, shop: Workshop) -> Completions:
-        from deltaproof.train.stored import solutions
-
         return solutions(self, shop)
 
 

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,8 +20,6 @@ from deltaproof.train.data import Rollouts, Stored
 from deltaproof.train.methods import Takes
 from deltaproof.train.recipes import Recipe
 
-T = TypeVar("T")
-
 
 class Item(NamedTuple):
     """One prompt's share of a step."""
@@ -36,13 +34,13 @@ class Item(NamedTuple):
     def group(self) -> Group:
         return Group(self.prompt, self.completions)
 
-    def only(self, *rows: int) -> "Item":
+    def only(self, *rows: int) -> Item:
         completions, logprobs, rewards = self[1:]
         return Item(
             self.prompt, [completions[r] for r in rows], [logprobs[r] for r in rows], [rewards[r] for r in rows]
         )
 
-    def select(self, takes: Takes) -> "Item":
+    def select(self, takes: Takes) -> Item:
         """Where all rewards are equal, a pair is one completion twice, which has no gradient."""
         best, worst = (self.rewards.index(pick(self.rewards)) for pick in (max, min))
         return self.only(best) if takes == "best" else self.only(best, worst) if takes == "pairs" else self
@@ -97,7 +95,7 @@ def rewarder(recipe: Recipe, data: Rollouts, shop: Workshop, hardware: Hardware,
     return shuffled if recipe.shuffled else plain
 
 
-def _epochs(pool: Sequence[T], recipe: Recipe) -> list[T]:
+def _epochs[T](pool: Sequence[T], recipe: Recipe) -> list[T]:
     shuffler, wanted = random.Random(recipe.seed), recipe.steps * recipe.batch
     order: list[T] = []
     while len(order) < wanted:

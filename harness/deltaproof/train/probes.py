@@ -7,6 +7,7 @@ from deltaproof.measure.records import Array
 from deltaproof.measure.specs import arithmetic
 from deltaproof.train.data import Pairs
 from deltaproof.train.recipes import Recipe
+lazy from deltaproof.train.probing import agreement, peak_bytes
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,6 @@ class Footprint(Recorded[FootprintRecord]):
         return self.recipe.conditions(shop)
 
     def compute(self, shop: Workshop) -> FootprintRecord:
-        from deltaproof.train.probing import peak_bytes
-
         return FootprintRecord(peak_bytes(self.recipe, shop))
 
 
@@ -61,6 +60,4 @@ class Accuracy(Recorded[AccuracyRecord]):
         return arithmetic(shop)
 
     def compute(self, shop: Workshop) -> AccuracyRecord:
-        from deltaproof.train.probing import agreement
-
         return AccuracyRecord(agreement(self, shop))

@@ -12,6 +12,7 @@ from deltaproof.measure.specs import Behaviour, Checkpoint, arithmetic
 from deltaproof.train.data import Data, Drafts, GivenExamples, Pairs, Rollouts, Solutions, goal
 from deltaproof.train.methods import IN_TRL, Method, lookup
 from deltaproof.verifiers import Problems, Verifier
+lazy from deltaproof.train.run import train
 
 Engine = Literal["fast", "trl"]
 
@@ -61,7 +62,7 @@ class Recipe(Checkpoint):
             require(self.micro_batch > 1 or not kind.mismatched, f"{kind} needs a --micro-batch of at least 2.")
 
     @classmethod
-    def standard(cls, base: Weights, method: str | Method, data: Data, **changes: Any) -> "Recipe":
+    def standard(cls, base: Weights, method: str | Method, data: Data, **changes: Any) -> Recipe:
         """A method's usual settings, but for `changes`."""
         kind = lookup(method)
         return replace(cls(base, method, data, kind.learning_rate, kind.beta, kind.dropout, kind.batch), **changes)
@@ -100,8 +101,6 @@ class Recipe(Checkpoint):
         return arithmetic(shop) | ({"trl": version("trl")} if self.engine == "trl" else {})
 
     def build(self, shop: Workshop, out: Path) -> None:
-        from deltaproof.train.run import train
-
         train(self, shop, out, shop.saves(self))
 
 
@@ -114,7 +113,7 @@ class Lesson:
     completion_tokens: int = Rollouts.completion_tokens
 
     @classmethod
-    def verified(cls, task: str, largest_sum: int | None = None) -> "Lesson":
+    def verified(cls, task: str, largest_sum: int | None = None) -> Lesson:
         problems = Problems(Verifier(task), largest_sum=largest_sum)
         return cls(problems, problems.verifier, problems.task.completion_tokens)
 

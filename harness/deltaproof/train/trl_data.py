@@ -9,6 +9,7 @@ from typing import Any
 
 import datasets
 from trl.trainer import dpo_trainer, kto_trainer, reward_trainer
+lazy from trl.experimental.utils import DPODataCollatorWithPadding
 
 from deltaproof.cache.stage import Workshop
 from deltaproof.hardware import Hardware
@@ -79,8 +80,6 @@ def _thumb(items: list[Item], place: int) -> Row:
 
 
 def _experimental_collator(pad_token_id: int) -> Any:
-    from trl.experimental.utils import DPODataCollatorWithPadding
-
     return DPODataCollatorWithPadding(pad_token_id)
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from deltaproof.cache.stage import Workshop
 from deltaproof.inputs import Model
 from deltaproof.measure.specs import Checkpoint
+lazy from deltaproof.weights.editing import write_given
+lazy from deltaproof.weights.pairing import Pair
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,4 @@ class Given(Checkpoint):
         return self.tuned.label
 
     def build(self, shop: Workshop, out: Path) -> None:
-        from deltaproof.weights.editing import write_given
-        from deltaproof.weights.pairing import Pair
-
         write_given(Pair(self.base.origin, self.tuned, shop), out)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,8 +13,6 @@ from deltaproof.inputs import Model
 from deltaproof.measure.roles import layer_of, role_of
 from deltaproof.weights.adapters import Update, read_adapter
 from deltaproof.weights.files import Stored, index, read_json
-
-T = TypeVar("T")
 
 WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
 FLOATS = torch.float64, torch.float32, torch.bfloat16, torch.float16
@@ -142,7 +140,7 @@ def _unwrapped(tensors: dict[str, Stored]) -> dict[str, Stored]:
     return {WRAPPERS.sub("", key): stored for key, stored in tensors.items()}
 
 
-def _prefixed(named: dict[str, T], prefix: str) -> dict[str, T]:
+def _prefixed[T](named: dict[str, T], prefix: str) -> dict[str, T]:
     return {name if role_of(name) == "head" else prefix + name: value for name, value in named.items()}
 
 
