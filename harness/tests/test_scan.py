@@ -55,7 +55,6 @@ FORMS = {
     "shards": lambda network, folder: network.save_pretrained(folder, max_shard_size="20KB"),
     "no prefix": lambda network, folder: network.base_model.save_pretrained(folder),
     "bin with its tied head": as_bin,
-    "old bin": lambda network, folder: as_bin(network, folder, _use_new_zipfile_serialization=False),
     "compiled": lambda network, folder: as_bin(network, folder, "_orig_mod."),
     "trainer": as_trainer_folder,
     "float64": lambda network, folder: network.double().save_pretrained(folder),
@@ -184,6 +183,13 @@ def test_damaged_files_and_pickled_objects_are_refused(gpt2, tuned):
     torch.save({"weight": Path("an object")}, tuned / "pytorch_model.bin")
     with pytest.raises(InputError, match="never loaded"):
         deltaproof.scan(gpt2.name, tuned)
+
+
+def test_the_format_from_before_torch_1_6_is_named(gpt2, tmp_path):
+    as_bin(load_network(gpt2.name), tmp_path, _use_new_zipfile_serialization=False)
+    for read in (load_network, lambda folder: deltaproof.scan(gpt2.name, folder)):
+        with pytest.raises(InputError, match=r"from before torch 1\.6.*safetensors"):
+            read(tmp_path)
 
 
 @pytest.mark.usefixtures("no_bf16")

@@ -57,7 +57,8 @@ def _load(folder: Path, kind: Any, option: str, **config: Any) -> tuple[Network,
             )
     except UnpicklingError:
         raise InputError(
-            f"The model in {folder} holds more than tensors; pass a safetensors one to {option}."
+            f"The model in {folder} holds more than tensors, or is in the format from before torch 1.6; "
+            f"pass a safetensors one to {option}."
         ) from None
     except (OSError, ValueError, SafetensorError) as error:
         reason = str(error).partition("\n")[0].rstrip(".")

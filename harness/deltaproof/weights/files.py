@@ -5,7 +5,6 @@ import pickle
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,15 +62,12 @@ def _shapes(file: Path) -> dict[str, tuple[int, ...]]:
 
 def _unpickled(file: Path) -> dict[str, Tensor]:
     """Tensors only: no code in the file can run."""
-    if zipfile.is_zipfile(file):
-        return torch.load(file, "cpu", weights_only=True, mmap=True)
-    return _load_whole(file, file.stat().st_mtime_ns)
-
-
-@lru_cache(maxsize=2)
-def _load_whole(file: Path, modified: int) -> dict[str, Tensor]:
-    """The format from before torch 1.6 cannot be read in part."""
-    return torch.load(file, "cpu", weights_only=True)
+    require(
+        zipfile.is_zipfile(file),
+        f"{file} is incomplete, or in the format from before torch 1.6, which cannot be read safely; "
+        "pass the model as safetensors.",
+    )
+    return torch.load(file, "cpu", weights_only=True, mmap=True)
 
 
 @contextmanager
