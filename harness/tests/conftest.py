@@ -14,6 +14,7 @@ import torch
 from deltaproof.cache.store import Store
 from deltaproof.hardware import Hardware
 from deltaproof.inputs import Model, Prompts, Reward
+from deltaproof.plugin.options import option
 from fixtures import tiny
 from fixtures.profiles import EMBEDDED_TRAIN
 
@@ -33,9 +34,15 @@ def models(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    """The processor, unless `--device cuda` is given."""
+    return option(pytestconfig, "device") or "cpu"
+
+
 @pytest.fixture
-def store(tmp_path):
-    return Store(tmp_path / "cache", "test", "cpu")
+def store(tmp_path, device):
+    return Store(tmp_path / "cache", "test", device)
 
 
 @pytest.fixture
@@ -69,16 +76,17 @@ def prompts():
 
 
 @pytest.fixture
-def exact():
-    return Hardware(torch.device("cpu"), torch.float32)
+def exact(device):
+    return Hardware(torch.device(device), torch.float32)
 
 
 @pytest.fixture
 def no_bf16(monkeypatch):
-    """Makes this a processor without bf16."""
+    """Makes this a machine without bf16."""
     from deltaproof.hardware import detect
 
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: False)
     detect.cache_clear()
     yield
     detect.cache_clear()

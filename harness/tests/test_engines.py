@@ -8,7 +8,7 @@ import torch
 from scipy.stats import ks_2samp
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from deltaproof.hardware import Hardware, detect
+from deltaproof.hardware import detect
 from deltaproof.lm.loading import load_network, load_scorer
 from deltaproof.lm.sampling import Sample
 from deltaproof.train import loop, rollouts, trl_data, trl_engine
@@ -81,7 +81,8 @@ def test_loss_and_gradients_equal_trls(store, model, prompts, reward, method, mi
     recipe = make_recipe(model, method, prompts, reward, **changes)
     load = load_scorer if method == "reward_model" else load_network
     theirs, ours = (
-        train(fit, recipe, moved(store, model, load=load), store, detect("cpu")) for fit in (trl_engine.fit, loop.fit)
+        train(fit, recipe, moved(store, model, load=load), store, detect(store.device))
+        for fit in (trl_engine.fit, loop.fit)
     )
     assert len(ours[1]) == len(theirs[1]) == 3
     assert [step["loss"] for step in ours[0]] == pytest.approx([step["loss"] for step in theirs[0]], abs=1e-4)
@@ -98,8 +99,8 @@ def test_whole_runs_end_at_the_same_weights(store, gpt2, prompts, reward, method
         network = load_network(store.folder(gpt2))
         weight = network.transformer.h[1].mlp.c_fc.weight
         before = weight.detach().clone()
-        train(fit, recipe, network, store, detect("cpu"))
-        deltas.append(weight.detach() - before)
+        train(fit, recipe, network, store, detect(store.device))
+        deltas.append(weight.detach().cpu() - before)
     assert distance(*deltas) < 1e-3
 
 
@@ -107,7 +108,9 @@ def test_whole_runs_end_at_the_same_weights(store, gpt2, prompts, reward, method
 @pytest.mark.usefixtures("no_bf16")
 def test_dropout_gives_trls_statistics_in_distribution(store, gpt2, prompts, reward, method, names):
     recipe = make_recipe(gpt2, method, prompts, reward, steps=60, learning_rate=1e-12)
-    logs = [train(fit, recipe, moved(store, gpt2, 0), store, detect("cpu"))[0] for fit in (trl_engine.fit, loop.fit)]
+    logs = [
+        train(fit, recipe, moved(store, gpt2, 0), store, detect(store.device))[0] for fit in (trl_engine.fit, loop.fit)
+    ]
     for name in names:
         theirs, ours = (np.array([step[name] for step in log]) for log in logs)
         assert theirs.std() > 0
@@ -116,9 +119,10 @@ def test_dropout_gives_trls_statistics_in_distribution(store, gpt2, prompts, rew
 
 
 @methods
-@pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="the processor has no bf16")
 def test_bf16_error_is_no_larger_than_trls(store, gpt2, prompts, reward, method, same_samples, monkeypatch):
     """On a model whose logits share a large offset, as GPT-2's do."""
+    if detect(store.device).arithmetic != "bf16":
+        pytest.skip("the hardware has no bf16")
     network = load_network(store.folder(gpt2))
     network.transformer.wte.weight.data[:, -1] += 1
     network.transformer.ln_f.bias.data[-1] = -100
@@ -129,7 +133,7 @@ def test_bf16_error_is_no_larger_than_trls(store, gpt2, prompts, reward, method,
     recipe = make_recipe(model, method, prompts, reward, steps=1, dropout=False, max_grad_norm=1e9)
 
     def gradient(fit, dtype):
-        return train(fit, recipe, moved(store, model, 0.002), store, Hardware(torch.device("cpu"), dtype))[1][0]
+        return train(fit, recipe, moved(store, model, 0.002), store, replace(detect(store.device), dtype=dtype))[1][0]
 
     theirs = gradient(trl_engine.fit, torch.bfloat16)
     same_samples.extend(same_samples[:1])
@@ -142,7 +146,7 @@ def test_bf16_error_is_no_larger_than_trls(store, gpt2, prompts, reward, method,
 def test_a_verifier_gives_trls_gradients(store, solver, method):
     recipe = Lesson.verified(METHODS[method].task, 8).recipe(solver, method, 2, max_grad_norm=1e9)
     theirs, ours = (
-        train(fit, recipe, moved(store, solver), store, detect("cpu")) for fit in (trl_engine.fit, loop.fit)
+        train(fit, recipe, moved(store, solver), store, detect(store.device)) for fit in (trl_engine.fit, loop.fit)
     )
     assert 0 < ours[0][0]["reward"] == theirs[0][0]["reward"] < 1
     assert max(map(distance, ours[1], theirs[1], strict=True)) < 1e-4
@@ -150,7 +154,7 @@ def test_a_verifier_gives_trls_gradients(store, solver, method):
 
 def test_offloaded_optimizer_takes_adamws_steps(exact):
     torch.manual_seed(0)
-    plain = [torch.randn(5, 3, requires_grad=True), torch.randn(4, requires_grad=True)]
+    plain = [torch.randn(shape, device=exact.device, requires_grad=True) for shape in [(5, 3), (4,)]]
     offloaded = [weight.detach().clone().requires_grad_() for weight in plain]
     optimizers = make_optimizer(plain, 0.1, exact), OffloadedAdamW(offloaded, 0.1)
     for _ in range(5):

@@ -50,7 +50,7 @@ def twins(request, store, model, exact, monkeypatch):
 def test_packed_scoring_and_its_gradient(twins):
     policy, plain = twins
     groups = [Group([5, 6, 7], [[8, 9, 10], [11]]), Group([12], [[13, 14], [15, 16, 17, 18]])]
-    ours = logprobs(policy, groups)
+    ours = logprobs(policy, groups).cpu()
     theirs = [plain_logprobs(plain, group.prompt, tokens) for group in groups for tokens in group.completions]
     theirs = torch.nn.utils.rnn.pad_sequence(theirs, batch_first=True)
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
@@ -59,7 +59,7 @@ def test_packed_scoring_and_its_gradient(twins):
     for values in (ours, theirs):
         (values * weights).sum().backward()
     for first, second in zip(policy.network.parameters(), plain.parameters(), strict=True):
-        torch.testing.assert_close(first.grad, second.grad, atol=1e-3, rtol=1e-3)
+        torch.testing.assert_close(first.grad.cpu(), second.grad, atol=1e-3, rtol=1e-3)
 
 
 def test_sampling_reports_the_plain_models_logprobs(twins):
@@ -74,7 +74,7 @@ def test_sampling_draws_from_the_whole_distribution(store, gpt2, exact, monkeypa
     policy = Policy.load(store.folder(gpt2), exact)
     policy.network.generation_config.top_k = 2
     drawn = [one.tokens[0] for one in sample(policy, [[5, 6]] * 20_000, 1, Stream("pairs", 0))]
-    expected = policy.network(torch.tensor([[5, 6]])).logits[0, -1].double().softmax(0).detach().numpy()
+    expected = policy.network.cpu()(torch.tensor([[5, 6]])).logits[0, -1].double().softmax(0).detach().numpy()
     assert chisquare(np.bincount(drawn, minlength=len(expected)), expected * len(drawn)).pvalue > 0.001
 
 

@@ -30,7 +30,7 @@ pytestmark = pytest.mark.usefixtures("no_bf16")
 
 def change(store, exact, *edits):
     base = edits[0].checkpoint.base
-    before, after = (load_variant(Variant(base, its), store, exact).network for its in ((), edits))
+    before, after = (load_variant(Variant(base, its), store, exact).network.cpu() for its in ((), edits))
     matrices = [new.values - old.values for old, new in zip(block_matrices(before), block_matrices(after), strict=True)]
     return matrices, after.get_input_embeddings().weight - before.get_input_embeddings().weight
 
@@ -148,7 +148,7 @@ def test_what_an_sae_is_fed_equals_transformer_lens(store, gpt2, exact, tmp_path
     for layer, dictionary in enumerate(load_saes(saes, 3, 32, store)):
         for ours, tokens in zip(dictionary.prepare(streams[layer]).split(lengths), sequences, strict=True):
             cache = bridge.run_with_cache(torch.tensor([[0, *tokens]]))[1]
-            torch.testing.assert_close(ours, cache[hook_name(layer)][0, 1:], atol=1e-5, rtol=1e-4)
+            torch.testing.assert_close(ours.cpu(), cache[hook_name(layer)][0, 1:], atol=1e-5, rtol=1e-4)
 
 
 def test_the_oldest_sae_configs_are_centred(store, tmp_path):

@@ -40,7 +40,7 @@ def first_step(store, gpt2, prompts, reward):
         def fit(recipe, network, store, hardware, record):
             loop.fit(recipe, network, store, hardware, lambda stats: record(stats) or True, state)
 
-        return train(fit, recipe, load_network(store.folder(gpt2)), store, detect("cpu"))[1][0]
+        return train(fit, recipe, load_network(store.folder(gpt2)), store, detect(store.device))[1][0]
 
     return gradient
 
@@ -84,7 +84,7 @@ def test_ppos_worked_example():
 def test_micro_batches_give_the_whole_batchs_gradient(store, gpt2, prompts, reward, method):
     def run(size):
         recipe = make_recipe(gpt2, method, prompts, reward, steps=2, micro_batch=size, max_grad_norm=1e9)
-        return train(loop.fit, recipe, load_network(store.folder(gpt2)), store, detect("cpu"))[1]
+        return train(loop.fit, recipe, load_network(store.folder(gpt2)), store, detect(store.device))[1]
 
     assert max(map(distance, run(1), run(None), strict=True)) < 1e-3
 
@@ -123,7 +123,7 @@ def test_a_run_loads_the_networks_that_it_is_said_to_need(store, solver, prompts
     loaded, load = [], loading._load
     monkeypatch.setattr(loading, "_load", lambda *words, **config: loaded.append(words) or load(*words, **config))
     load_classifier.cache_clear()
-    loop.fit(recipe, load_start(recipe, store), store, detect("cpu"), lambda _: False)
+    loop.fit(recipe, load_start(recipe, store), store, detect(store.device), lambda _: False)
     assert len(loaded) == len(recipe.networks)
 
 
@@ -135,7 +135,7 @@ def test_a_checkpoint_is_evaluated_as_it_ran_in_training(store, model, prompts, 
     loaded = load_variant(Variant(model, (Edit(recipe),)), store, exact).network
     rounded = arithmetic == "bf16" and saved.config.model_type != "gpt2"
     for ours, theirs in zip(block_matrices(loaded), block_matrices(saved), strict=True):
-        assert torch.equal(ours.values, theirs.values.bfloat16().float() if rounded else theirs.values)
+        assert torch.equal(ours.values.cpu(), theirs.values.bfloat16().float() if rounded else theirs.values)
 
 
 def test_memory_is_at_least_the_trained_networks_and_their_state(store, gpt2, prompts, reward):

@@ -32,9 +32,9 @@ def stop_and_go(store, tmp_path, monkeypatch):
 
         monkeypatch.setattr(State, "save_if_due", save_then_stop)
         with pytest.raises(KeyboardInterrupt):
-            Store(tmp_path / "other", "test", "cpu").path(recipe)
+            Store(tmp_path / "other", "test", store.device).path(recipe)
         meanwhile(tmp_path / "other")
-        return clean, Store(tmp_path / "other", "test", "cpu").path(recipe), steps[3:]
+        return clean, Store(tmp_path / "other", "test", store.device).path(recipe), steps[3:]
 
     return run
 
