@@ -18,16 +18,25 @@ def store():
 
 
 @pytest.fixture
-def timed(benchmark):
-    """`timed(work, contender, function)`. Baselines with one name and several settings count at their best."""
+def tally():
+    """Puts a timing in the table. Baselines with one name and several settings count at their best."""
+
+    def add(work, contender, seconds, flops=None, memory=None):
+        facts = {"seconds": seconds, "memory": memory, "floor": flops and flops / product_rate(detect())}
+        TIMINGS[work][contender] = min(TIMINGS[work].get(contender, facts), facts, key=lambda its: its["seconds"])
+        return facts
+
+    return add
+
+
+@pytest.fixture
+def timed(benchmark, tally):
+    """`timed(work, contender, function)`."""
 
     def run(work, contender, function, rounds=1, warmup=0, flops=None, memory=None):
         benchmark.group = work
         result = benchmark.pedantic(function, rounds=rounds, warmup_rounds=warmup)
-        facts = {"seconds": benchmark.stats.stats.median, "memory": memory and memory()}
-        facts["floor"] = flops and flops / product_rate(detect())
-        benchmark.extra_info.update(facts)
-        TIMINGS[work][contender] = min(TIMINGS[work].get(contender, facts), facts, key=lambda its: its["seconds"])
+        benchmark.extra_info.update(tally(work, contender, benchmark.stats.stats.median, flops, memory and memory()))
         return result
 
     return run
@@ -43,5 +52,5 @@ def pytest_terminal_summary(terminalreporter):
                 speed = theirs["seconds"] / ours["seconds"]
                 rows.append([work, name, theirs["seconds"], ours["seconds"], speed, ours["floor"], memory])
     header = ["work", "baseline", "its seconds", "ours", "speed-up", "floor", "peak GB, ours / its"]
-    terminalreporter.write_line(tabulate(rows, header, "github", floatfmt=".2f"))
+    terminalreporter.write_line(tabulate(rows, header, "github", floatfmt=".3f"))
     terminalreporter.write_line(f"{detect().name}: {product_rate(detect()) / 1e9:.0f} GFLOP/s in {detect().arithmetic}")

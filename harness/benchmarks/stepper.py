@@ -26,7 +26,7 @@ class Stepper:
 def trainer(contender, recipe, store, **overrides):
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    arguments = theirs, contender, recipe, store.root, hardware.detect().dtype, overrides
+    arguments = theirs, contender, recipe, store.root, hardware.detect("cpu").dtype, overrides
     process = context.Process(target=_train, args=arguments)
     process.start()
     theirs.close()
@@ -39,15 +39,19 @@ def trainer(contender, recipe, store, **overrides):
 
 def _train(pipe, contender, recipe, root, dtype, overrides):
     store, machine = Store(root, "benchmarks"), hardware.Hardware(torch.device("cpu"), dtype)
-    if contender != "TRL, defaults" or torch.cuda.is_available():
-        machine = hardware.detect()  # also tunes the allocator, which stock TRL does without
-    network = load_start(recipe, store)
+    if contender != "TRL, defaults":
+        machine = hardware.detect("cpu")  # also tunes the allocator, which stock TRL does without
 
     def after_step(stats):
         pipe.send(_peak_memory())
         return not pipe.recv()
 
     pipe.recv()
+    fit(contender, recipe, store, machine, after_step, **overrides)
+
+
+def fit(contender, recipe, store, machine, after_step, **overrides):
+    network = load_start(recipe, store)
     if contender == "deltaproof":
         return loop.fit(recipe, network, store, machine, after_step)
     from deltaproof.train import trl_engine
@@ -62,13 +66,11 @@ def _tune(recipe, network, machine):
     if network.config.model_type == "gpt2":
         for block in network.transformer.h:
             block.mlp.act = torch.nn.GELU(approximate="tanh")
-    network.set_attn_implementation("eager" if machine.arithmetic == "bf16" else "sdpa")
+    network.set_attn_implementation("eager" if (machine.device.type, machine.arithmetic) == ("cpu", "bf16") else "sdpa")
     reference = {"dtype": machine.dtype, "device_map": None, "attn_implementation": network.config._attn_implementation}
     settings = {"gradient_checkpointing": False} | ({"model_init_kwargs": reference} if recipe.kind.reference else {})
     return settings | ({"precompute_ref_log_probs": True} if recipe.method in ("dpo", "ipo") else {})
 
 
 def _peak_memory():
-    if torch.cuda.is_available():
-        return torch.cuda.max_memory_allocated()
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

@@ -1,6 +1,7 @@
 """One training step at the paper's batch, beside TRL's."""
 
 import pytest
+import torch
 
 from deltaproof.study.costs import step_flops
 from deltaproof.train.methods import IN_TRL
@@ -17,6 +18,7 @@ CASES = [
 ]
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="test_card.py times a GPU")
 @pytest.mark.parametrize(("method", "setting", "contender"), CASES)
 def test_step(timed, store, method, setting, contender):
     model, prompt_tokens = SETTINGS[setting]

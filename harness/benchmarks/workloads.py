@@ -12,11 +12,11 @@ from fixtures.profiles import EMBEDDED_EVAL, SST2
 GPT2, SMOLLM = Model("openai-community/gpt2"), Model("HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
-def recipe(model, method, steps, prompt_tokens=8):
+def recipe(model, method, steps, prompt_tokens=8, reward=SST2):
     """The paper's batch."""
     if task := METHODS[method].task:
         return Lesson.verified(task).recipe(model, method, steps)
-    prompts, reward = Prompts(EMBEDDED_EVAL, prompt_tokens), Reward.parse(SST2)
+    prompts, reward = Prompts(EMBEDDED_EVAL, prompt_tokens), Reward.parse(reward)
     stored = METHODS[method].source == "stored"
     data = Pairs(Drafts(model, prompts, 80), reward, 80) if stored else Rollouts(prompts, reward)
     return replace(Recipe.standard(model, method, data), steps=steps)
