@@ -11,6 +11,7 @@ from deltaproof import hardware
 from deltaproof.cache.store import Store
 from deltaproof.train import loop
 from deltaproof.train.run import load_start
+lazy from deltaproof.train import trl_engine
 
 
 class Stepper:
@@ -54,8 +55,6 @@ def fit(contender, recipe, store, machine, after_step, **overrides):
     network = load_start(recipe, store)
     if contender == "deltaproof":
         return loop.fit(recipe, network, store, machine, after_step)
-    from deltaproof.train import trl_engine
-
     if contender == "TRL, tuned":
         overrides = _tune(recipe, network, machine) | overrides
     return trl_engine.fit(recipe, network, store, machine, after_step, **overrides)

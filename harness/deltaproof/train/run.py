@@ -5,7 +5,6 @@ import json
 import math
 from collections.abc import Callable
 from copy import deepcopy
-from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -22,6 +21,7 @@ from deltaproof.measure.specs import TRAINING_LOG, Behaviour
 from deltaproof.train import loop
 from deltaproof.train.recipes import Recipe
 from deltaproof.train.state import State, Stats
+lazy from deltaproof.train import trl_engine
 
 KL_CHECKS = 40
 """How many times in a full run the KL from base is looked at, when it is to end the run."""
@@ -41,7 +41,7 @@ def load_start(recipe: Recipe, shop: Workshop) -> Network:
 
 
 def engine(recipe: Recipe) -> Callable[..., None]:
-    return import_module("deltaproof.train.trl_engine").fit if recipe.engine == "trl" else loop.fit
+    return trl_engine.fit if recipe.engine == "trl" else loop.fit
 
 
 def _train(recipe: Recipe, shop: Workshop, out: Path, state: State) -> None:

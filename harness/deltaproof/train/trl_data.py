@@ -80,6 +80,7 @@ def _thumb(items: list[Item], place: int) -> Row:
 
 
 def _experimental_collator(pad_token_id: int) -> Any:
+    """Naming the class in `FORMS` would import `trl.experimental` for every method."""
     return DPODataCollatorWithPadding(pad_token_id)
 
 
