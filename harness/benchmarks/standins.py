@@ -1,17 +1,33 @@
 """Random weights in the real models' shapes, which take the same time and memory and need no download."""
 
+from typing import NamedTuple
+
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from fixtures import tiny
 
-QWEN3 = {"model_type": "qwen3", "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936, "dtype": "bfloat16"}
-SIZES = "num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads"
-POLICIES = {
-    "GPT-2": {"model_type": "gpt2"},
-    "Qwen3-0.6B": QWEN3 | dict(zip(SIZES, (28, 1024, 3072, 16), strict=True)),
-    "Qwen3-4B": QWEN3 | dict(zip(SIZES, (36, 2560, 9728, 32), strict=True)),
-}
+
+class Sizes(NamedTuple):
+    layers: int
+    width: int
+    queries: int
+    keys: int
+    inner: int
+    vocabulary: int
+
+    def as_qwen3(self, head=128):
+        blocks = {"num_hidden_layers": self.layers, "hidden_size": self.width, "intermediate_size": self.inner}
+        heads = {
+            "head_dim": head,
+            "num_attention_heads": self.queries // head,
+            "num_key_value_heads": self.keys // head,
+        }
+        return {"model_type": "qwen3", "vocab_size": self.vocabulary, "dtype": "bfloat16"} | blocks | heads
+
+
+QWEN3_SMALL, QWEN3_4B = Sizes(28, 1024, 2048, 1024, 3072, 151936), Sizes(36, 2560, 4096, 1024, 9728, 151936)
+POLICIES = {"GPT-2": {"model_type": "gpt2"}, "Qwen3-0.6B": QWEN3_SMALL.as_qwen3(), "Qwen3-4B": QWEN3_4B.as_qwen3()}
 CLASSIFIER = {"model_type": "distilbert", "id2label": {0: "NEGATIVE", 1: "POSITIVE"}}
 
 

@@ -3,7 +3,9 @@
 import multiprocessing
 import re
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 
 import torch
 
@@ -58,6 +60,11 @@ def fit(contender, recipe, store, machine, after_step, **overrides):
     if contender == "TRL, tuned":
         overrides = _tune(recipe, network, machine) | overrides
     return trl_engine.fit(recipe, network, store, machine, after_step, **overrides)
+
+
+def median_step(ends):
+    """From the times at which successive steps ended."""
+    return median(end - start for start, end in pairwise(ends))
 
 
 def _tune(recipe, network, machine):

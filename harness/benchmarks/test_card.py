@@ -3,8 +3,6 @@
 import gc
 import time
 from functools import cache
-from itertools import pairwise
-from statistics import median
 
 import pytest
 import torch
@@ -14,7 +12,7 @@ from deltaproof.hardware import detect
 from deltaproof.inputs import Model
 from deltaproof.lm.rewards import load_classifier
 from deltaproof.study.costs import step_flops
-from stepper import fit
+from stepper import fit, median_step
 from workloads import recipe, shapes
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -48,7 +46,7 @@ def test_step(tally, store, standin, shape, method, contender, capsys):
         ends.append(time.perf_counter())
 
     fit(contender, run, store, detect(), after_step)
-    seconds = median(end - start for start, end in pairwise(ends[WARMUP - 1 :]))
+    seconds = median_step(ends[WARMUP - 1 :])
     peak = torch.cuda.max_memory_allocated()
     with capsys.disabled():
         print(f"\n{run.kind} on {shape}, {contender}: {seconds:.3f} s, {peak / 1e9:.1f} GB")

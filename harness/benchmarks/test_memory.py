@@ -1,27 +1,16 @@
 """The memory of a training step by calculation: checked on SmolLM2-135M, then applied to Qwen3-4B's shape."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import pytest
 
 from deltaproof.hardware import detect
 from deltaproof.train.probing import peak_bytes
+from standins import QWEN3_4B, Sizes
 from workloads import SMOLLM, recipe
 
 CARD, CLASSIFIER = 80e9, 0.3e9
-
-
-class Shape(NamedTuple):
-    layers: int
-    width: int
-    queries: int
-    keys: int
-    inner: int
-    vocabulary: int
-
-
-SMALL, QWEN3_4B = Shape(30, 576, 576, 192, 1536, 49152), Shape(36, 2560, 4096, 1024, 9728, 151936)
+SMALL = Sizes(30, 576, 576, 192, 1536, 49152)
 
 
 def calculated(shape, engine, method, offloaded):

@@ -2,8 +2,6 @@
 
 import time
 from collections import Counter
-from itertools import pairwise
-from statistics import median
 
 import pytest
 import torch
@@ -11,6 +9,7 @@ import torch
 from deltaproof.hardware import detect
 from deltaproof.train import loop
 from deltaproof.train.run import load_start
+from stepper import median_step
 from workloads import GPT2, SMOLLM, recipe
 
 PRODUCTS = ("aten::mm", "aten::addmm", "mkldnn::_linear_pointwise")
@@ -30,7 +29,7 @@ def test_profile(store, model, method, capsys):
     store.gather(run.needs())
     loop.fit(run, load_start(run, store), store, detect(), after_step)
     profile.stop()
-    step, seconds = median(end - start for start, end in pairwise(ends[WARMUP - 1 : -1])), Counter()
+    step, seconds = median_step(ends[WARMUP - 1 : -1]), Counter()
     for event in profile.key_averages():
         seconds["matrix products" if event.key in PRODUCTS else event.key] += event.self_cpu_time_total / 1e6
     seconds["Python, outside torch"] = max(0, step - seconds.total())

@@ -15,11 +15,14 @@ from safetensors.torch import load_file, save_file
 import deltaproof
 from deltaproof.inputs import Model
 from deltaproof.lm.loading import load_network
+from standins import QWEN3_4B, Sizes
 from workloads import GPT2, SMOLLM, recipe
 
-# Layers, width, queries, keys, inner width and vocabulary
-SHAPES = {"0.12B": (12, 768, 768, 768, 2048, 50257), "1.2B": (16, 2048, 2048, 512, 8192, 128256)}
-SHAPES["4B"] = 36, 2560, 4096, 1024, 9728, 151936
+SHAPES = {
+    "0.12B": Sizes(12, 768, 768, 768, 2048, 50257),
+    "1.2B": Sizes(16, 2048, 2048, 512, 8192, 128256),
+    "4B": QWEN3_4B,
+}
 
 
 class Command:
