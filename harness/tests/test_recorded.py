@@ -6,13 +6,17 @@ import pytest
 
 from deltaproof.report.model import Report
 
-REPLICA = Path(__file__).parents[2] / "reports" / "replica"
+REPORTS = Path(__file__).parents[2] / "reports"
+SELECTIONS = {"replica": [], "methods": ["-k", "short or standard-ppo or variants or thumbs or ipo_settles"]}
 
 
-def test_the_replica_is_judged_again(shell, tmp_path):
-    result = shell("deltaproof", "verify", "--recorded", REPLICA / "evidence", "--report-dir", tmp_path, cache=tmp_path)
+@pytest.mark.parametrize("study", SELECTIONS)
+def test_a_recording_is_judged_again(shell, tmp_path, study):
+    folder = REPORTS / study
+    options = "--recorded", folder / "evidence", "--report-dir", tmp_path, *SELECTIONS[study]
+    result = shell("deltaproof", "verify", *options, cache=tmp_path)
     assert result.returncode == 0, result.stdout
-    now, then = (Report.model_validate_json(its.joinpath("report.json").read_bytes()) for its in (tmp_path, REPLICA))
+    now, then = (Report.model_validate_json(its.joinpath("report.json").read_bytes()) for its in (tmp_path, folder))
     judged = {claim.id: claim for claim in now.claims if claim.parts}
     assert {name: its.verdict for name, its in judged.items()} == {
         its.id: its.verdict for its in then.claims if its.parts
@@ -22,7 +26,8 @@ def test_the_replica_is_judged_again(shell, tmp_path):
     )
 
 
-def test_the_evidence_is_small_and_holds_no_checkpoint():
-    files = [file for file in REPLICA.rglob("*") if file.is_file()]
+@pytest.mark.parametrize("study", SELECTIONS)
+def test_the_evidence_is_small_and_holds_no_checkpoint(study):
+    files = [file for file in REPORTS.joinpath(study).rglob("*") if file.is_file()]
     assert sum(file.stat().st_size for file in files) < 15e6
     assert not [file for file in files if file.name.startswith("model")]
