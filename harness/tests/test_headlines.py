@@ -4,14 +4,14 @@ import pytest
 
 from deltaproof.report import html, markdown, terminal, words
 from deltaproof.report.model import Report
-from test_recorded import REPLICA
+from test_recorded import REPORTS
 
 FINDING, CONTROL = "spectrum.lower_rank", "control.dropout_rank"
 
 
 @pytest.fixture(scope="module")
 def committed():
-    return Report.model_validate_json(REPLICA.joinpath("report.json").read_bytes())
+    return Report.model_validate_json(REPORTS.joinpath("replica", "report.json").read_bytes())
 
 
 def with_verdicts(report, verdicts):
