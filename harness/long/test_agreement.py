@@ -1,4 +1,4 @@
-"""The two engines at full size, on the profile's short runs: `pytest harness/long -m replica`."""
+"""The two engines at full size, on the profile's short runs: `pytest harness/long/test_agreement.py -m replica`."""
 
 from dataclasses import replace
 
