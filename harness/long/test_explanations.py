@@ -1,24 +1,8 @@
 """Rival explanations of the survey's short runs. Each changes one setting, and is judged by a rule of the claims."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pytest
-
-from deltaproof.train.data import Pairs
-
-
-@dataclass(frozen=True)
-class OpenPairs(Pairs):
-    """Without the end-of-text token that closes a draft which had not stopped."""
-
-    @property
-    def label(self):
-        return f"open {super().label}"
-
-    def compute(self, shop):
-        closed, length = super().compute(shop), self.drafts.completion_tokens
-        tokens, logprobs = ([row[:length] for row in rows] for rows in (closed.tokens, closed.logprobs))
-        return replace(closed, tokens=tokens, logprobs=logprobs)
 
 
 def changed(runs, control, **changes):
@@ -26,12 +10,12 @@ def changed(runs, control, **changes):
     return replace(runs, cell=runs.cell.model_copy(update={"control": control}), recipes=recipes)
 
 
-@pytest.mark.parametrize("method", ["sft", "orpo"])
+@pytest.mark.parametrize("method", ["dpo", "sft", "orpo"])
 def test_closing_token(survey, claim, method):
-    """Without the closing token, a likelihood loss gives no lower a rank than DPO's."""
-    closed, dpo = (survey.runs(its, budget="short") for its in (method, "dpo"))
-    runs = changed(closed, "open_completions", data=OpenPairs(**vars(closed.recipes[0].data)))
-    assert claim(runs.rank().mean() / dpo.rank().mean(), beside=[closed.rank().mean()]).above(0.8)
+    """Closing each cut draft with the end-of-text token lowers the rank."""
+    usual = survey.runs(method, budget="short")
+    closed, left_open = changed(usual, "closed", open_ended=None), changed(usual, "open", open_ended=True)
+    assert claim(closed.rank().mean() / left_open.rank().mean()).at_most(0.8)
 
 
 @pytest.mark.parametrize("method", ["kto", "simpo"])

@@ -41,7 +41,8 @@ STAGES = [
     *(ACTIVITY, features.Features(ACTIVITY), features.Fit(VARIANT, CORPUS, PretrainedSAEs("saes"))),
     *(Given(MODEL, Model("tuned")), Survey(MODEL, Model("tuned")), probes.Footprint(RUN), probes.Accuracy(RUN, PAIRS)),
 ]
-USUAL, CODE = ("beta", "learning_rate", "dropout", "task"), ("loss", "scorer", "critic", "mismatched", "rescores")
+USUAL = "beta", "learning_rate", "dropout", "task", "imitates"
+CODE = "loss", "scorer", "critic", "mismatched", "rescores"
 NO_EFFECT = {f"Method.{name}" for name in (*USUAL, *CODE, "title")} | {"option"}
 """A method's usual settings reach the key through the recipe, and its name and version stand for its code."""
 

@@ -98,6 +98,18 @@ def test_credit_falls_on_the_planted_wrong_step(store, solver):
     assert credit[0].sign().tolist() == [0] * 6 + [1] * 6 + [0] * 7
 
 
+@pytest.mark.parametrize(
+    ("method", "closed"),
+    [("sft", False), ("orpo", False), (deltaproof.method(version=1, takes="best")(lambda *_: 0), False), ("dpo", True)],
+    ids=["sft", "orpo", "own", "dpo"],
+)
+def test_no_method_imitates_a_stop_that_the_model_never_wrote(store, gpt2, prompts, reward, method, closed):
+    recipe = Lesson(prompts, reward, 6).recipe(gpt2, method, 2)
+    items = feed.stored_schedule(recipe, recipe.data, store)
+    for rows in ([row for its in items for row in getattr(its, name)] for name in ("completions", "logprobs")):
+        assert max(map(len, rows)) == 6 + closed
+
+
 def test_a_trained_reward_model_is_accurate_and_rewards_another_run(store, gpt2, prompts, reward):
     model = Lesson(prompts, reward, 6).recipe(gpt2, "reward_model", 30, learning_rate=2e-3)
     unseen = Pairs(Drafts(gpt2, prompts, 200, 2, 6, seed=9), reward, 200, 2, widest=False)

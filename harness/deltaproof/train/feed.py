@@ -16,7 +16,7 @@ from deltaproof.lm.prompts import load_prompts
 from deltaproof.lm.rewards import Rewarder, load_reward
 from deltaproof.lm.sampling import Tokens
 from deltaproof.lm.scoring import Group
-from deltaproof.train.data import Rollouts, Stored
+from deltaproof.train.data import Pairs, Rollouts, Stored
 from deltaproof.train.methods import Takes
 from deltaproof.train.recipes import Recipe
 
@@ -49,6 +49,11 @@ class Item(NamedTuple):
 def stored_schedule(recipe: Recipe, data: Stored, shop: Workshop) -> list[Item]:
     """Every item of the run in training order. A pair whose label is swapped stays swapped."""
     stored = shop.read(data)
+    if recipe.open_ended:
+        assert isinstance(data, Pairs)
+        end = data.drafts.completion_tokens
+        tokens, logprobs = [row[:end] for row in stored.tokens], [row[:end] for row in stored.logprobs]
+        stored = replace(stored, tokens=tokens, logprobs=logprobs)
     if recipe.kind.scorer:  # it will be given text, without special tokens, and scores before the last
         special = set(load_tokenizer(shop.folder(recipe.base)).all_special_ids)
         stored = replace(stored, tokens=[[*(its for its in ids if its not in special), 0] for ids in stored.tokens])

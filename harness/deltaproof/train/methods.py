@@ -50,6 +50,9 @@ class Method:
     rescores: bool = field(default=False, compare=False)
     """Whether π_old comes from a pass of its own even at one epoch, which matters only with dropout."""
 
+    imitates: bool = field(default=False, compare=False)
+    """Whether its loss raises a completion's likelihood for its own sake, and not only against another's."""
+
     def __str__(self) -> str:
         return self.title or self.name.upper()
 
@@ -71,7 +74,7 @@ _DPO, _GRPO = (
     Method("dpo", "dpo", "stored", "pairs", 0.1),
     Method("grpo", "grpo", "online", "groups", 0.04, per_token=True),
 )
-_SFT = Method("sft", "sft", "stored", "best", 0, 2e-5, reference=False, per_token=True)
+_SFT = Method("sft", "sft", "stored", "best", 0, 2e-5, reference=False, per_token=True, imitates=True)
 _SCORER = Method("reward_model", "bradley_terry", "stored", "pairs", 0.01, 1e-4, reference=False, scorer=True)
 
 METHODS = {
@@ -85,7 +88,7 @@ METHODS = {
         replace(_SCORER, title="reward model"),
         Method("ppo", "ppo", "online", "groups", 0.05, per_token=True, epochs=4, critic=True),
         Method("ipo", "ipo", "stored", "pairs", 0.1),
-        Method("orpo", "orpo", "stored", "pairs", 0.1, 8e-6, reference=False),
+        Method("orpo", "orpo", "stored", "pairs", 0.1, 8e-6, reference=False, imitates=True),
         Method("simpo", "simpo", "stored", "pairs", 2.0, 1e-6, reference=False, title="SimPO"),
         Method("kto", "kto", "stored", "thumbs", 0.1, 5e-6, mismatched=True),
         replace(_GRPO, name="offline_pg", source="offline", title="offline policy gradient"),
@@ -138,6 +141,6 @@ def method(
     def declare(loss: Callable[..., Any]) -> Method:
         require(loss.__name__ not in (*METHODS, STACK), f"deltaproof has a method {loss.__name__}; rename yours.")
         options: dict[str, Any] = {"version": version, "per_token": per_token, "epochs": epochs}
-        return Method(loss.__name__, loss, source, takes, beta, learning_rate, **options)
+        return Method(loss.__name__, loss, source, takes, beta, learning_rate, imitates=takes == "best", **options)
 
     return declare

@@ -39,6 +39,8 @@ class Recipe(Checkpoint):
     """Destroy the signal: swap a random half of the pairs, or permute each step's rewards."""
     stop_at: Behaviour | None = None
     """End the run once its KL from base reaches this one's."""
+    open_ended: Literal[True] | None = None
+    """Leave out the end-of-text token that closes a draft cut at its length. Imitating it teaches a model to stop."""
 
     def __post_init__(self) -> None:
         kind, data = self.kind, self.data
@@ -56,6 +58,7 @@ class Recipe(Checkpoint):
             require(kind.source == "stored", f"{kind} samples its own data; drop --pairs and --examples.")
             paired = not isinstance(data, GivenExamples | Solutions)
             require(paired or kind.takes != "pairs", f"{kind} needs a chosen and a rejected completion; pass --pairs.")
+        require(isinstance(data, Pairs) or not self.open_ended, "open_ended= is for pairs that are sampled beforehand.")
         if self.micro_batch is not None:
             divides = self.micro_batch > 0 and self.batch % self.micro_batch == 0
             require(divides, f"--micro-batch must divide {kind}'s batch of {self.batch} prompts.")
@@ -65,7 +68,8 @@ class Recipe(Checkpoint):
     def standard(cls, base: Weights, method: str | Method, data: Data, **changes: Any) -> Recipe:
         """A method's usual settings, but for `changes`."""
         kind = lookup(method)
-        return replace(cls(base, method, data, kind.learning_rate, kind.beta, kind.dropout, kind.batch), **changes)
+        usual = cls(base, method, data, kind.learning_rate, kind.beta, kind.dropout, kind.batch)
+        return replace(usual, **{"open_ended": (kind.imitates and isinstance(data, Pairs)) or None} | changes)
 
     @property
     def kind(self) -> Method:
