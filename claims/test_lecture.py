@@ -4,11 +4,12 @@ import pytest
 
 SUCCESSIONS = [("ppo", "grpo"), ("ppo", "dpo"), ("grpo", "rlvr"), ("dpo", "orpo"), ("dpo", "simpo")]
 SHORT = "dpo grpo rloo sft rejection ipo orpo simpo kto iterative_dpo rebel nash_md".split()  # noqa: SIM905
+VERIFIED = ["rlvr", "outcome", "process"]
 FULL_LENGTH = ["dpo", "grpo", "rloo", "ppo", "offline_dpo", "online_dpo", "offline_pg"]
 
 
 @pytest.mark.parametrize(
-    ("budget", "method"), [*(("short", its) for its in SHORT), *(("standard", its) for its in FULL_LENGTH)]
+    ("budget", "method"), [*(("short", its) for its in SHORT + VERIFIED), *(("standard", its) for its in FULL_LENGTH)]
 )
 def test_learns(survey, claim, budget, method):
     """Each method raises the reward.

@@ -9,7 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from deltaproof.report.model import Report
-from fixtures.profiles import EMBEDDED_EVAL, EMBEDDED_TRAIN
+from fixtures.profiles import EMBEDDED_EVAL, EMBEDDED_TRAIN, published
+from fixtures.study import Study
 
 COMMIT = "a" * 40
 CUTS = {"steps": 2, "short_steps": 1, "long_steps": 3, "completion_tokens": 4, "pair_prompts": 16, "pairs": 16}
@@ -50,6 +51,12 @@ def stock_hub(hub, models, store):
         weights = {"W_enc": axes.T.contiguous(), "W_dec": axes / 2, "b_enc": torch.zeros(128), "b_dec": torch.zeros(32)}
         save_file(weights, folder / "sae_weights.safetensors")
         save_file({"sparsity": torch.full((128,), -2.0)}, folder / "sparsity.safetensors")
+
+
+def test_gpt2s_saes_read_no_other_model():
+    study = Study(published())
+    assert study.runs("dpo").evaluation.saes.label == "gpt2-small-res-jb"
+    assert study.runs("rlvr", budget="short").evaluation.saes.label == "SAEs for Qwen/Qwen3-0.6B"
 
 
 def test_the_whole_grid_runs_through_to_a_report(shell, models, store, tmp_path):
