@@ -151,13 +151,13 @@ def test_the_families_beyond_the_paper_run_when_asked_for_and_are_counted_apart(
     assert f"Of {len(sections[False].claims)} claims on tiny models:" in words.tally(report)
 
 
-def test_the_atlas_has_every_method_of_the_sentiment_task(report):
+def test_the_atlas_has_every_method_that_trains_a_policy(report):
     places = atlas.places(report)
-    writers = {name for name, its in METHODS.items() if not its.task and name != "reward_model"}
+    writers = {name for name, its in METHODS.items() if not its.scorer}
     assert {cell.method for cell in places} == writers
     ppo = [run.kl for run in report.runs if run.method == "ppo"]
     assert [its["kl"].tolist() for cell, its in places.items() if cell.method == "ppo"] == [ppo]
-    assert sum(len(chart.panels) for chart in report.charts if chart.title.startswith("Atlas")) == 12
+    assert sum(len(chart.panels) for chart in report.charts if chart.title.startswith("Atlas")) == 24
 
 
 def test_the_plan_lists_work_and_does_none(report, verify, home):

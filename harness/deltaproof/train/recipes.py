@@ -69,7 +69,9 @@ class Recipe(Checkpoint):
         """A method's usual settings, but for `changes`."""
         kind = lookup(method)
         usual = cls(base, method, data, kind.learning_rate, kind.beta, kind.dropout, kind.batch)
-        return replace(usual, **{"open_ended": (kind.imitates and isinstance(data, Pairs)) or None} | changes)
+        if kind.imitates and isinstance(data, Pairs):
+            usual = replace(usual, open_ended=True)
+        return replace(usual, **changes)
 
     @property
     def kind(self) -> Method:
