@@ -67,6 +67,16 @@ def test_hacking_grows(survey, claim):
     assert claim(short.hacking(standard)).above(0)
 
 
+@pytest.mark.parametrize("stage", ["sft", "dpo", "rlvr"])
+def test_stack_learns(survey, claim, stage):
+    """Each stage of the stack raises its own reward.
+
+    Each takes its place in the atlas, measured against the stage before it.
+    """
+    runs = survey.stack()[stage]
+    assert claim(runs.gain(), beside=[runs.atlas()]).above(0)
+
+
 @pytest.mark.parametrize("stage", ["sft", "dpo"])
 def test_stack_keeps_gains(survey, claim, stage):
     """After SFT, DPO and RLVR in turn, the model keeps what each stage gained.

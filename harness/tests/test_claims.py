@@ -69,6 +69,7 @@ CONTRARY = {
     "lecture.verifier_suffices": {"gain rlvr": -0.05},
     "lecture.process_beats_outcome": {"gain process": 0.1},
     "lecture.hacking_grows": {"flattery": 0.7},
+    "lecture.stack_learns": {"gain": -0.1},
     "lecture.stack_keeps_gains": {"lasts": 0.6},
 }
 for family in ("qwen", "smollm"):

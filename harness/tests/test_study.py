@@ -157,7 +157,8 @@ def test_the_atlas_has_every_method_that_trains_a_policy(report):
     assert {cell.method for cell in places} == writers
     ppo = [run.kl for run in report.runs if run.method == "ppo"]
     assert [its["kl"].tolist() for cell, its in places.items() if cell.method == "ppo"] == [ppo]
-    assert sum(len(chart.panels) for chart in report.charts if chart.title.startswith("Atlas")) == 24
+    assert {cell.method for cell in places if cell.control == "stack"} == {"sft", "dpo", "rlvr"}
+    assert sum(len(chart.panels) for chart in report.charts if chart.title.startswith("Atlas")) == 30
 
 
 def test_the_plan_lists_work_and_does_none(report, verify, home):

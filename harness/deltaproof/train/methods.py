@@ -49,7 +49,6 @@ class Method:
     """Whether the policy and its reference also read each completion after another's prompt."""
     rescores: bool = field(default=False, compare=False)
     """Whether π_old comes from a pass of its own even at one epoch, which matters only with dropout."""
-
     imitates: bool = field(default=False, compare=False)
     """Whether its loss raises a completion's likelihood for its own sake, and not only against another's."""
 
