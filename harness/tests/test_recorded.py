@@ -7,7 +7,7 @@ import pytest
 from deltaproof.report.model import Report
 
 REPORTS = Path(__file__).parents[2] / "reports"
-SELECTIONS = {"replica": [], "methods": ["-k", "cause or lecture and not (verifier or process_beats or stack)"]}
+SELECTIONS = {"replica": [], "methods": ["-k", "cause or lecture"]}
 
 
 @pytest.mark.parametrize("study", SELECTIONS)
