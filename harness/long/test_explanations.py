@@ -24,3 +24,11 @@ def test_equal_rate(survey, claim, method):
     usual, dpo = (survey.runs(its, budget="short") for its in (method, "dpo"))
     runs = changed(usual, "equal_rate", learning_rate=dpo.recipes[0].learning_rate)
     assert claim(runs.share_of_gain(dpo)).at_least(0.8)
+
+
+@pytest.mark.parametrize("control", [None, "shuffled"], ids=["real", "shuffled"])
+def test_narrow_task(survey, claim, control):
+    """GRPO's rank is lower on sums than on reviews, on one model and even when the sums' rewards are shuffled."""
+    sums = survey.runs("rlvr", budget="short", control=control)
+    reviews = survey.runs("grpo", budget="short", model=survey.profile.solver)
+    assert claim(sums.rank().mean() / reviews.rank().mean()).at_most(0.8)
