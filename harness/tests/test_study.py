@@ -161,6 +161,12 @@ def test_the_atlas_has_every_method_that_trains_a_policy(report):
     assert sum(len(chart.panels) for chart in report.charts if chart.title.startswith("Atlas")) == 30
 
 
+def test_the_saes_fit_to_a_stage_of_the_stack_is_not_called_the_models_own(report):
+    fits = [(fit.model, fit.layer) for fit in report.saes]
+    assert len(fits) == len(set(fits))
+    assert {model.partition(" after ")[2] for model, _ in fits} == {"", "SFT", "DPO"}
+
+
 def test_the_plan_lists_work_and_does_none(report, verify, home):
     before = checkpoints(home)
     result = verify("--profile", "smoke", "-k", "jaccard", "--set", "completion_tokens=5", "--plan")

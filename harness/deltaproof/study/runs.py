@@ -232,12 +232,14 @@ class Runs(Group):
         return ByLayer(self, "unexplained", "SAE reconstruction error", stage, lambda its: 1 - its.explained).mean()
 
     def _sae_gate(self) -> Context:
-        fit = Fit(Variant(self.recipes[0].base), self.evaluation.corpus, self.evaluation.saes)
+        base = self.recipes[0].base
+        fit = Fit(Variant(base), self.evaluation.corpus, self.evaluation.saes)
+        model = f"{self.cell.model} after {base.kind}" if isinstance(base, Recipe) else self.cell.model
 
         def show(evidence: Evidence) -> Iterator[Exhibit]:
             columns = vars(evidence.read(fit))
             for layer in range(len(columns["l0"])):
-                yield SAEFit(model=self.cell.model, layer=layer, **{name: by[layer] for name, by in columns.items()})
+                yield SAEFit(model=model, layer=layer, **{name: by[layer] for name, by in columns.items()})
 
         return Context((fit,), (lambda evidence: self.evaluation.gates.sae_fault(evidence.read(fit)),), (show,))
 
