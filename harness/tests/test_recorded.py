@@ -40,6 +40,7 @@ def test_the_explanations_in_the_docs_follow_from_the_recording(shell, tmp_path)
     assert f"At DPO's rate it keeps {kto}, and SimPO {simpo}" in page
     assert f"SFT's is {rank['sft', 'closed']} and ORPO's {rank['orpo', 'closed']}" in page
     assert f"DPO's is {rank['dpo', 'closed']} with the token and {rank['dpo', 'open']} without" in page
+    assert f"| {rank['rlvr', 'shuffled']} | | | `grpo` | reviews |" in page
 
 
 @pytest.mark.parametrize("study", SELECTIONS)
