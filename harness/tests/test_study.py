@@ -158,7 +158,10 @@ def test_the_atlas_has_every_method_that_trains_a_policy(report):
     ppo = [run.kl for run in report.runs if run.method == "ppo"]
     assert [its["kl"].tolist() for cell, its in places.items() if cell.method == "ppo"] == [ppo]
     assert {cell.method for cell in places if cell.control == "stack"} == {"sft", "dpo", "rlvr"}
-    assert sum(len(chart.panels) for chart in report.charts if chart.title.startswith("Atlas")) == 30
+    panels = [panel for chart in report.charts if chart.title.startswith("Atlas") for panel in chart.panels]
+    assert len(panels) == 18  # three measures on two axes, for GPT-2 at two lengths and for the verifiers' model
+    for panel in panels:
+        assert len({(line.methods, line.style) for line in panel.lines}) == len(panel.lines)
 
 
 def test_the_saes_fit_to_a_stage_of_the_stack_is_not_called_the_models_own(report):

@@ -13,8 +13,9 @@ from deltaproof.study.group import finite
 MEASURES = {"attn_rank": "attention rank", "rank1_recovery": "recovery at k=1", "jaccard": "Jaccard with base"}
 AXES = {"kl": "KL from base", "reward": "reward"}
 NOTE = (
-    "Means over seeds; a bar runs from the lowest seed to the highest. Only runs of one length are comparable. "
-    "These recoveries have fewer completions than the claims', and are left out where the gain is unclear."
+    "Means over seeds; a bar runs from the lowest seed to the highest. Only runs of one length are comparable, and "
+    "each task has its own reward. These recoveries have fewer completions than the claims', and are left out where "
+    "the gain is unclear."
 )
 
 
@@ -27,23 +28,24 @@ def places(report: Report) -> dict[Cell, dict[str, Array]]:
         if (cell, run.seed, "rank1_recovery") in curves:
             measured = (np.array(curves[cell, run.seed, name], dtype=float).mean() for name in MEASURES)
             rows[cell].append([*measured, run.kl, run.reward])
-    ordered = sorted(rows, key=lambda cell: (cell.model, cell.task, cell.steps, str(cell).lower()))
+    ordered = sorted(rows, key=lambda cell: (cell.model.lower(), cell.steps, cell.task, str(cell).lower()))
     return {cell: dict(zip([*MEASURES, *AXES], np.array(rows[cell]).T, strict=True)) for cell in ordered}
 
 
 def table(report: Report) -> Table:
     rows = [
-        [cell.model, str(cell.steps), str(cell), str(len(its["kl"])), *(number(finite(x.mean())) for x in its.values())]
+        [cell.model, str(cell.steps), cell.task, str(cell), str(len(its["kl"]))]
+        + [number(finite(x.mean())) for x in its.values()]
         for cell, its in places(report).items()
     ]
-    header = ["model", "steps", "method", "seeds", *MEASURES.values(), *AXES.values()]
+    header = ["model", "steps", "task", "method", "seeds", *MEASURES.values(), *AXES.values()]
     return Table(title="Atlas", header=header, rows=rows, note=NOTE)
 
 
 def charts(report: Report) -> list[Chart]:
     settings: dict[str, dict[Cell, dict[str, Array]]] = defaultdict(dict)
     for cell, values in places(report).items():
-        settings[f"{cell.model}, {cell.task}, {cell.steps} steps"][cell] = values
+        settings[f"{cell.model}, {cell.steps} steps"][cell] = values
     return [
         Chart(
             title=f"Atlas, by {AXES[axis]}: {setting}",
@@ -56,14 +58,16 @@ def charts(report: Report) -> list[Chart]:
 
 
 def _panel(cells: dict[Cell, dict[str, Array]], axis: str, measure: str) -> Panel:
+    mixed = len({cell.task for cell in cells}) > 1
     points = [
         Line(
-            label=str(cell) + ", one seed" * (len(its[axis]) == 1),
+            label=str(cell) + f", {cell.task}" * mixed + ", one seed" * (len(its[axis]) == 1),
             methods=(cell.method,),
             x=[its[axis].mean()],
             y=[finite(its[measure].mean())],
             low=[finite(its[measure].min())],
             high=[finite(its[measure].max())],
+            style="dashed" if cell.control else "solid",
         )
         for cell, its in cells.items()
     ]

@@ -49,7 +49,8 @@ def panel(data: Panel) -> str:
             y, low, high = (np.array(values, dtype=float) for values in (line.y, line.low, line.high))
             (colour, marker), label = _look(" ".join(sorted(set(line.methods)))), printable(line.label)
             if data.scatter:
-                axes.plot(line.x, y, marker, color=colour, ms=6, label=label)
+                fill = colour if line.style == "solid" else "none"
+                axes.plot(line.x, y, marker, color=colour, mfc=fill, ms=6, label=label)
                 axes.vlines(line.x, low, high, color=colour, lw=1)
                 continue
             marks: Any = {"marker": marker, "ms": 3.5, "markevery": math.ceil(len(y) / 16) or 1}

@@ -110,7 +110,7 @@ class Panel(Frozen):
     lines: list[Line]
     log_x: bool = False
     scatter: bool = False
-    """Each line is one point."""
+    """Each line is one point, which is hollow unless its style is solid."""
 
 
 class Chart(Frozen):
