@@ -19,16 +19,10 @@ from fixtures import tiny
 from fixtures.profiles import EMBEDDED_TRAIN
 
 ROOT = Path(__file__).parents[2]
-SLOWEST = {"test_study", "test_paper_profile", "test_kills", "test_engines"}
 
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=3, help="at how many points test_kills.py kills a study")
-
-
-def pytest_collection_modifyitems(items):
-    """The slowest files go first, so that no worker starts one as the other finishes."""
-    items.sort(key=lambda item: item.path.stem not in SLOWEST)
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ from deltaproof.train.methods import METHODS
 from fixtures.plugin import FAMILIES
 from fixtures.profiles import BEYOND
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 TOKEN = "hf_notarealtoken"
 HOSTILE = "<script>alert(1)</script> | \x1b[31m **red** [a](b) $x$"
 SHOWN = HOSTILE.replace("\x1b", "\\x1b")
@@ -44,8 +44,9 @@ def first_family(shell, home):
 
 
 @pytest.fixture(scope="module")
-def report(first_family, verify, home):
-    result = verify("--profile", "smoke", "-n", "2", "--report-dir", "full", HF_TOKEN=TOKEN)
+def report(first_family, shell, home):
+    options = "-m", "smoke", "-n", "2", "--report-dir", home / "full"
+    result = shell("pytest", "claims/", *options, cache=home / "cache", HF_TOKEN=TOKEN)
     assert result.returncode == 0, result.stdout
     return read(home / "full")
 
