@@ -5,7 +5,8 @@ from collections import defaultdict
 import numpy as np
 
 from deltaproof.measure.records import Array
-from deltaproof.report.model import Chart, Line, Panel, Report, Table
+from deltaproof.report.curves import over_seeds
+from deltaproof.report.model import Chart, Panel, Report, Table
 from deltaproof.report.words import number
 from deltaproof.study.exhibits import Cell
 from deltaproof.study.group import finite
@@ -60,15 +61,7 @@ def charts(report: Report) -> list[Chart]:
 def _panel(cells: dict[Cell, dict[str, Array]], axis: str, measure: str) -> Panel:
     mixed = len({cell.task for cell in cells}) > 1
     points = [
-        Line(
-            label=str(cell) + f", {cell.task}" * mixed + ", one seed" * (len(its[axis]) == 1),
-            methods=(cell.method,),
-            x=[its[axis].mean()],
-            y=[finite(its[measure].mean())],
-            low=[finite(its[measure].min())],
-            high=[finite(its[measure].max())],
-            style="dashed" if cell.control else "solid",
-        )
+        over_seeds([cell], [its[axis].mean()], its[measure][:, None], f", {cell.task}" * mixed)
         for cell, its in cells.items()
     ]
     return Panel(title="", x_label=AXES[axis], y_label=MEASURES[measure], lines=points, scatter=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from deltaproof.measure.records import Array
 from deltaproof.report.model import Chart, Line, Panel, Report
 from deltaproof.study.exhibits import Cell, Series
 from deltaproof.study.group import finite
@@ -29,11 +30,16 @@ def lines(report: Report, measure: str, wanted: Callable[[Cell], bool]) -> list[
 def _line(cells: tuple[Cell, ...], seeds: Sequence[Series]) -> Line:
     length = min(len(series.x) for series in seeds)
     values = np.array([series.y[:length] for series in seeds], dtype=float)
+    return over_seeds(cells, seeds[0].x[:length], values)
+
+
+def over_seeds(cells: Sequence[Cell], x: Sequence[float], values: Array, detail: str = "") -> Line:
+    """`values` has a row for each seed. `detail` follows the cells' names in the label."""
     y, low, high = (list(map(finite, curve)) for curve in (values.mean(0), values.min(0), values.max(0)))
     return Line(
-        label="–".join(map(str, cells)) + ", one seed" * (len(seeds) == 1),
+        label="–".join(map(str, cells)) + detail + ", one seed" * (len(values) == 1),
         methods=tuple(cell.method for cell in cells),
-        x=list(seeds[0].x[:length]),
+        x=list(x),
         y=y,
         low=low,
         high=high,
