@@ -10,8 +10,11 @@ from deltaproof.cache.stage import Recorded, Stage, describe, digest
 from deltaproof.cache.store import Store
 from deltaproof.errors import InputError, NotCoveredError
 from deltaproof.inputs import Model, Prompts, Reward, Texts
+from deltaproof.judge.estimates import Estimate
 from deltaproof.measure.specs import Spectra
+from deltaproof.study.judging import Claim
 from deltaproof.study.plan import Plan, Task, check_disk, make_plan
+from deltaproof.study.quantity import Context, Quantity
 from deltaproof.train.data import Rollouts
 from deltaproof.train.recipes import Recipe
 
@@ -103,6 +106,22 @@ def test_an_export_keeps_its_own_of_two_independent_measurements(store, tmp_path
     for its in stores:
         copy_study(its.root, tmp_path / "export", "test")
     assert Store(tmp_path / "export", "test", recorded=True).read(Reading(Source())) == first != second
+
+
+def test_a_recording_judges_a_claim_and_shows_what_it_has_beside_it(store):
+    def quantity(name):
+        stage = Reading(Source(), name)
+        return Quantity("", name, lambda its: Estimate.counted(int(its.read(stage).value)), Context((stage,)))
+
+    def judge(judged, *beside):
+        claim = Claim(reopened(store, recorded=True))
+        return claim(quantity(judged), beside=[*map(quantity, beside)]).above(0).outcome
+
+    store.gather([Reading(Source(), "judged"), Reading(Source(), "shown")])
+    outcome = judge("judged", "absent", "shown")
+    assert (outcome.verdict, [figure.label for figure in outcome.beside]) == ("reproduced", ["shown"])
+    with pytest.raises(NotCoveredError):
+        judge("absent", "shown")
 
 
 def test_an_interrupted_build_leaves_nothing(store):

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 from deltaproof.cache.stage import Stage
+from deltaproof.errors import NotCoveredError
 from deltaproof.judge.estimates import Estimate
 from deltaproof.judge.verdicts import Effect, Rule, Verdict, effect, worst
 from deltaproof.study.exhibits import Exhibit, Frozen
@@ -69,20 +70,17 @@ class Claim:
         self.denied = False
         """Whether it was false when it was last asked."""
         self.parts: list[Part] = []
-        self.beside: list[Quantity] = []
-        self.context = Context()
+        self.beside: list[Quantity | Context] = []
 
     def __call__(
         self, quantity: Quantity | Estimate, paper: float | None = None, beside: Sequence[Quantity | Context] = ()
     ) -> Subject:
         """`paper` is the published value. What is `beside` the claim is shown with it, and never judged."""
-        self.beside += [extra for extra in beside if isinstance(extra, Quantity)]
-        self.context = sum((extra.context if isinstance(extra, Quantity) else extra for extra in beside), self.context)
+        self.beside += beside
         return Subject(self, Quantity.known(quantity) if isinstance(quantity, Estimate) else quantity, paper)
 
     def add(self, part: Part) -> Self:
         self.parts.append(part)
-        self.context = part.quantity.context + self.context
         vars(self).pop("outcome", None)
         return self
 
@@ -95,18 +93,25 @@ class Claim:
         return not self.denied
 
     def needs(self) -> list[Stage]:
-        return list(dict.fromkeys(self.context.needs))
+        return list(dict.fromkeys(self._context(*self.beside).needs))
 
     @cached_property
     def outcome(self) -> Outcome:
         evidence = self.evidence
         assert evidence is not None
-        evidence.gather(self.needs())
+        if not _covers(evidence, self.needs()):
+            evidence.gather(self._context().needs)
+            self.beside = [extra for extra in self.beside if _covers(evidence, self._context(extra).needs)]
+        shows = self._context(*self.beside).shows
         return Outcome(
             [_judge(part, evidence) for part in self.parts],
-            [_figure(extra, extra.compute(evidence)) for extra in self.beside],
-            list(dict.fromkeys(exhibit for show in self.context.shows for exhibit in show(evidence))),
+            [_figure(extra, extra.compute(evidence)) for extra in self.beside if isinstance(extra, Quantity)],
+            list(dict.fromkeys(exhibit for show in shows for exhibit in show(evidence))),
         )
+
+    def _context(self, *extras: Quantity | Context) -> Context:
+        pieces = *(part.quantity for part in reversed(self.parts)), *extras
+        return sum((its.context if isinstance(its, Quantity) else its for its in pieces), Context())
 
 
 @dataclass(frozen=True)
@@ -135,6 +140,15 @@ class Subject:
 
     def _obeys(self, rule: Rule) -> Claim:
         return self.claim.add(Part(self.quantity, rule, self.paper))
+
+
+def _covers(evidence: Evidence, stages: Sequence[Stage]) -> bool:
+    """Only a recording can lack a measurement: a study takes it."""
+    try:
+        evidence.gather(stages)
+    except NotCoveredError:
+        return False
+    return True
 
 
 def _figure(quantity: Quantity, estimate: Estimate) -> Figure:
