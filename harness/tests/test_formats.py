@@ -14,6 +14,7 @@ from deltaproof.cache.lock import LockFile
 from deltaproof.cache.store import lock_path
 from deltaproof.report.model import Report
 from deltaproof.scanning.model import Scan
+from outputs import report_in
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def old(tmp_path):
 
 
 def judged(folder):
-    claims = Report.model_validate_json(folder.joinpath("report.json").read_bytes()).claims
+    claims = report_in(folder).claims
     return [value for claim in claims for value in (claim.id, claim.verdict, claim.estimate, claim.low, claim.high)]
 
 

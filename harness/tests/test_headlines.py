@@ -3,15 +3,14 @@
 import pytest
 
 from deltaproof.report import html, markdown, terminal, words
-from deltaproof.report.model import Report
-from test_recorded import REPORTS
+from outputs import REPORTS, report_in
 
 FINDING, CONTROL = "spectrum.lower_rank", "control.dropout_rank"
 
 
 @pytest.fixture(scope="module")
 def committed():
-    return Report.model_validate_json(REPORTS.joinpath("replica", "report.json").read_bytes())
+    return report_in(REPORTS / "replica")
 
 
 def with_verdicts(report, verdicts):

@@ -1,12 +1,9 @@
 """The committed evidence still opens, and still gives the committed verdicts."""
 
-from pathlib import Path
-
 import pytest
 
-from deltaproof.report.model import Report
+from outputs import REPORTS, report_in
 
-REPORTS = Path(__file__).parents[2] / "reports"
 SELECTIONS = {"replica": [], "methods": ["-k", "cause or lecture"]}
 
 
@@ -16,7 +13,7 @@ def test_a_recording_is_judged_again(shell, tmp_path, study):
     options = "--recorded", folder / "evidence", "--report-dir", tmp_path, *SELECTIONS[study]
     result = shell("deltaproof", "verify", *options, cache=tmp_path)
     assert result.returncode == 0, result.stdout
-    now, then = (Report.model_validate_json(its.joinpath("report.json").read_bytes()) for its in (tmp_path, folder))
+    now, then = report_in(tmp_path), report_in(folder)
     judged = {claim.id: claim for claim in now.claims if claim.parts}
     assert {name: its.verdict for name, its in judged.items()} == {
         its.id: its.verdict for its in then.claims if its.parts
@@ -29,7 +26,7 @@ def test_a_recording_is_judged_again(shell, tmp_path, study):
 def test_the_explanations_in_the_docs_follow_from_the_recording(shell, tmp_path):
     options = "--recorded", REPORTS / "methods" / "evidence", "--report-dir", tmp_path
     shell("pytest", "harness/long/test_explanations.py", *options, cache=tmp_path)
-    report = Report.model_validate_json(tmp_path.joinpath("report.json").read_bytes())
+    report = report_in(tmp_path)
     page = " ".join(REPORTS.with_name("docs").joinpath("methods.md").read_text().split())
     kto, simpo = (
         "{0.estimate:.2f} [{0.low:.2f}, {0.high:.2f}]".format(its.parts[0])

@@ -11,7 +11,7 @@ import pytest
 
 import forked
 from deltaproof.lm.loading import load_network
-from deltaproof.report.model import Report
+from outputs import report_in
 
 
 def pytest_generate_tests(metafunc):
@@ -44,7 +44,7 @@ class Study:
         return self
 
     def report(self):
-        return Report.model_validate_json(self.folder.joinpath("report.json").read_bytes())
+        return report_in(self.folder)
 
     def numbers(self):
         its = self.report()

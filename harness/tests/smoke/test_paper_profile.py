@@ -8,9 +8,9 @@ import pyarrow.parquet
 import torch
 from safetensors.torch import load_file, save_file
 
-from deltaproof.report.model import Report
 from fixtures.profiles import EMBEDDED_EVAL, EMBEDDED_TRAIN, published
 from fixtures.study import Study
+from outputs import report_in
 
 COMMIT = "a" * 40
 CUTS = {"steps": 2, "short_steps": 1, "long_steps": 3, "completion_tokens": 4, "pair_prompts": 16, "pairs": 16}
@@ -66,7 +66,7 @@ def test_the_whole_grid_runs_through_to_a_report(shell, models, store, tmp_path)
     result = shell("pytest", *words, cache=tmp_path / "paper", HF_HUB_CACHE=tmp_path / "hub")
     assert result.returncode in (0, 1), result.stdout
     assert result.stdout.count("Trying two steps of") == 9
-    report = Report.model_validate_json(tmp_path.joinpath("report.json").read_bytes())
+    report = report_in(tmp_path)
     assert {claim.family for claim in report.claims if not claim.parts} == {"smollm"}
     assert {run.engine.split()[0] for run in report.runs} == {"trl"}
     assert list(dict.fromkeys(run.model for run in report.runs)) == [

@@ -15,6 +15,7 @@ from deltaproof.report.model import Report
 from deltaproof.train.methods import METHODS
 from fixtures.plugin import FAMILIES
 from fixtures.profiles import BEYOND
+from outputs import report_in
 
 ROOT = Path(__file__).parents[3]
 TOKEN = "hf_notarealtoken"
@@ -40,7 +41,7 @@ def first_family(shell, home):
     """`pytest -k rank1` on a cold cache, with what it trained."""
     result = shell("pytest", "-m", "smoke", "-k", "rank1", "--report-dir", home / "one", cache=home / "cache")
     assert result.returncode == 0, result.stdout
-    return read(home / "one"), {folder.name for folder in home.glob("cache/*")}, checkpoints(home)
+    return report_in(home / "one"), {folder.name for folder in home.glob("cache/*")}, checkpoints(home)
 
 
 @pytest.fixture(scope="module")
@@ -48,11 +49,7 @@ def report(first_family, shell, home):
     options = "-m", "smoke", "-n", "2", "--report-dir", home / "full"
     result = shell("pytest", "claims/", *options, cache=home / "cache", HF_TOKEN=TOKEN)
     assert result.returncode == 0, result.stdout
-    return read(home / "full")
-
-
-def read(folder):
-    return Report.model_validate_json(folder.joinpath("report.json").read_bytes())
+    return report_in(home / "full")
 
 
 def checkpoints(home):
@@ -93,7 +90,7 @@ def test_two_workers_train_each_checkpoint_once(report, first_family, home):
 
 def test_one_process_gives_the_same_report_without_torch(report, verify, home):
     result = verify("--profile", "smoke", "--report-dir", "again", PYTHONPROFILEIMPORTTIME=1)
-    assert read(home / "again") == report
+    assert report_in(home / "again") == report
     assert "nothing needs training" in result.stdout
     assert not [line for line in result.stdout.splitlines() if line.endswith((" torch", " transformers"))]
 
@@ -110,7 +107,7 @@ def test_an_export_is_judged_again_under_another_threshold(report, shell, home, 
     claim = tmp_path / "claims" / "test_jaccard.py"
     claim.write_text(claim.read_text().replace("at_least(0.05)", "at_least(-5)"))
     result = shell("pytest", "--recorded", "export", cache=tmp_path / "empty", cwd=tmp_path)
-    again = read(tmp_path / "reports" / "latest" / "smoke")
+    again = report_in(tmp_path / "reports" / "latest" / "smoke")
     assert (result.returncode, again.recorded) == (0, True)
     assert "Recorded evidence" in result.stdout
     assert [claim.estimate for claim in again.claims] == [claim.estimate for claim in report.claims]
@@ -134,7 +131,7 @@ def test_a_warm_study_needs_no_network_and_no_right_to_write(report, verify, hom
         cold = verify("--profile", "smoke", "-k", "rank1", "--seeds", "7", "--report-dir", tmp_path, **options)
     finally:
         subprocess.run(["chmod", "-R", "u+w", home / "cache"], check=True)
-    assert (warm.returncode, read(tmp_path).claims) == (0, report.family("rank1")), warm.stdout
+    assert (warm.returncode, report_in(tmp_path).claims) == (0, report.family("rank1")), warm.stdout
     assert cold.returncode == 4
     assert "Cannot write to the cache (Permission denied)" in cold.stdout
 

@@ -1,0 +1,11 @@
+"""Reports as the tests read them."""
+
+from pathlib import Path
+
+from deltaproof.report.model import Report
+
+REPORTS = Path(__file__).parents[2] / "reports"
+
+
+def report_in(folder):
+    return Report.model_validate_json(folder.joinpath("report.json").read_bytes())
