@@ -15,6 +15,10 @@ LOGGED = {
     "training_kl": "KL from base per token, as logged",
     "training_margin": "margin of chosen over rejected",
 }
+CAPTION = (
+    "Each point is the mean over a tenth of the run. With dropout on, the logged KL holds dropout's noise too. "
+    "The table of runs has the KL without it."
+)
 
 
 def lines(report: Report, measure: str, wanted: Callable[[Cell], bool]) -> list[Line]:
@@ -30,7 +34,15 @@ def lines(report: Report, measure: str, wanted: Callable[[Cell], bool]) -> list[
 def _line(cells: tuple[Cell, ...], seeds: Sequence[Series]) -> Line:
     length = min(len(series.x) for series in seeds)
     values = np.array([series.y[:length] for series in seeds], dtype=float)
-    return over_seeds(cells, seeds[0].x[:length], values)
+    x = np.array(seeds[0].x[:length])
+    if seeds[0].measure in LOGGED:
+        x, values = _by_tenths(x), _by_tenths(values)
+    return over_seeds(cells, x.tolist(), values)
+
+
+def _by_tenths(log: Array) -> Array:
+    """One step's batch is so small that its noise hides the trend."""
+    return np.stack([part.mean(-1) for part in np.array_split(log, min(10, log.shape[-1]), axis=-1)], axis=-1)
 
 
 def over_seeds(cells: Sequence[Cell], x: Sequence[float], values: Array, detail: str = "") -> Line:
@@ -60,6 +72,5 @@ def training_charts(report: Report) -> list[Chart]:
             for measure, title in LOGGED.items()
             if (found := lines(report, measure, wanted))
         ]
-        caption = "With dropout on, the logged KL holds dropout's noise too. The table of runs has the KL without it."
-        charts.append(Chart(title="Training: {}, {}, {} steps".format(*setting), caption=caption, panels=panels))
+        charts.append(Chart(title="Training: {}, {}, {} steps".format(*setting), caption=CAPTION, panels=panels))
     return charts

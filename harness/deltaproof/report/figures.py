@@ -43,8 +43,7 @@ def panel(data: Panel) -> str:
     with matplotlib.rc_context(STYLE):
         legend = 0.17 * math.ceil(len(data.lines) / 2)
         figure = Figure(figsize=(4.6, 2.9 + legend))
-        height = figure.get_figheight()
-        axes = figure.add_axes((0.15, (0.55 + legend) / height, 0.82, 2.05 / height))
+        axes = figure.add_subplot()
         for line in data.lines:
             y, low, high = (np.array(values, dtype=float) for values in (line.y, line.low, line.high))
             (colour, marker), label = _look(" ".join(sorted(set(line.methods)))), printable(line.label)
@@ -65,6 +64,10 @@ def panel(data: Panel) -> str:
             axes.set_xscale("log")
             axes.set_xticks(data.lines[0].x, [f"{k:g}" for k in data.lines[0].x])
             axes.minorticks_off()
+        # By hand, since a layout engine measures every text.
+        ticks = axes.yaxis.get_major_formatter().format_ticks(list(axes.get_yticks()))
+        left, height = 0.06 + 0.019 * max(5, *map(len, ticks)), figure.get_figheight()
+        axes.set_position((left, (0.55 + legend) / height, 0.97 - left, 2.05 / height))
         figure.legend(loc="lower center", ncols=2, borderaxespad=0)
         return _svg(figure)
 
