@@ -18,9 +18,9 @@ def test_the_label_of_the_y_axis_is_inside_the_picture(y):
     assert float(baseline) >= 0.75 * figures.STYLE["font.size"]  # the height of a capital
 
 
-def test_a_training_curve_has_the_means_of_its_logs_tenths():
+def test_a_training_curve_has_the_medians_of_its_logs_tenths():
     report = report_in(REPORTS / "replica")
     log = next(its for its in report.series if its.measure == "training_reward" and len(its.y) == 50)
     (line,) = curves.lines(report, log.measure, lambda cell: cell == log.cell)
     assert line.x == list(range(3, 50, 5))
-    assert line.y == pytest.approx(np.reshape(log.y, (10, 5)).mean(1))
+    assert line.y == pytest.approx(np.median(np.reshape(log.y, (10, 5)), 1))

@@ -16,7 +16,7 @@ LOGGED = {
     "training_margin": "margin of chosen over rejected",
 }
 CAPTION = (
-    "Each point is the mean over a tenth of the run. With dropout on, the logged KL holds dropout's noise too. "
+    "Each point is the median over a tenth of the run. With dropout on, the logged KL holds dropout's noise too. "
     "The table of runs has the KL without it."
 )
 
@@ -41,8 +41,8 @@ def _line(cells: tuple[Cell, ...], seeds: Sequence[Series]) -> Line:
 
 
 def _by_tenths(log: Array) -> Array:
-    """One step's batch is so small that its noise hides the trend."""
-    return np.stack([part.mean(-1) for part in np.array_split(log, min(10, log.shape[-1]), axis=-1)], axis=-1)
+    """One step's batch is so small that its noise hides the trend, and under dropout its KL can be in the thousands."""
+    return np.stack([np.median(part, -1) for part in np.array_split(log, min(10, log.shape[-1]), axis=-1)], axis=-1)
 
 
 def over_seeds(cells: Sequence[Cell], x: Sequence[float], values: Array, detail: str = "") -> Line:
