@@ -108,11 +108,12 @@ def test_an_export_keeps_its_own_of_two_independent_measurements(store, tmp_path
     assert Store(tmp_path / "export", "test", recorded=True).read(Reading(Source())) == first != second
 
 
-def test_a_recording_judges_a_claim_and_shows_what_it_has_beside_it(store):
-    def quantity(name):
-        stage = Reading(Source(), name)
-        return Quantity("", name, lambda its: Estimate.counted(int(its.read(stage).value)), Context((stage,)))
+def quantity(name):
+    stage = Reading(Source(), name)
+    return Quantity("", name, lambda its: Estimate.counted(int(its.read(stage).value)), Context((stage,)))
 
+
+def test_a_recording_judges_a_claim_and_shows_what_it_has_beside_it(store):
     def judge(judged, *beside):
         claim = Claim(reopened(store, recorded=True))
         return claim(quantity(judged), beside=[*map(quantity, beside)]).above(0).outcome
@@ -122,6 +123,16 @@ def test_a_recording_judges_a_claim_and_shows_what_it_has_beside_it(store):
     assert (outcome.verdict, [figure.label for figure in outcome.beside]) == ("reproduced", ["shown"])
     with pytest.raises(NotCoveredError):
         judge("absent", "shown")
+
+
+def test_the_figures_beside_a_recorded_claim_rest_on_one_version_of_a_checkpoint(store):
+    store.gather([Reading(Source(), "old")])
+    shutil.rmtree(store.path(Source()))
+    reopened(store).gather([Reading(Source(), "new")])
+    claim = Claim(reopened(store, recorded=True))
+    outcome = claim(Estimate.counted(1), beside=[quantity("new"), quantity("old")]).above(0).outcome
+    assert [figure.label for figure in outcome.beside] == ["new"]
+    assert outcome.stages == [Reading(Source(), "new")]
 
 
 def test_an_interrupted_build_leaves_nothing(store):

@@ -100,7 +100,7 @@ def _entry(item: pytest.Item, result: Result | Failure) -> Entry:
     if isinstance(result, Failure) or not result.parts:
         return entry
     claim, store = item.stash[CLAIM], state.store(item.config)
-    stages = closure(claim.needs())
+    stages = closure(claim.outcome.stages)
     sources = {source for stage in stages for source in parts(stage, Input)}
     return entry.model_copy(
         update={

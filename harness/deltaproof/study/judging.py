@@ -46,6 +46,8 @@ class Outcome(NamedTuple):
     parts: list[Finding]
     beside: list[Figure]
     exhibits: list[Exhibit]
+    stages: list[Stage]
+    """What was read for all of these."""
 
     @property
     def verdict(self) -> Verdict:
@@ -93,21 +95,33 @@ class Claim:
         return not self.denied
 
     def needs(self) -> list[Stage]:
-        return list(dict.fromkeys(self._context(*self.beside).needs))
+        return self._needs(*self.beside)
 
     @cached_property
     def outcome(self) -> Outcome:
         evidence = self.evidence
         assert evidence is not None
-        if not _covers(evidence, self.needs()):
-            evidence.gather(self._context().needs)
-            self.beside = [extra for extra in self.beside if _covers(evidence, self._context(extra).needs)]
-        shows = self._context(*self.beside).shows
+        beside = self._covered(evidence)
         return Outcome(
             [_judge(part, evidence) for part in self.parts],
-            [_figure(extra, extra.compute(evidence)) for extra in self.beside if isinstance(extra, Quantity)],
-            list(dict.fromkeys(exhibit for show in shows for exhibit in show(evidence))),
+            [_figure(extra, extra.compute(evidence)) for extra in beside if isinstance(extra, Quantity)],
+            list(dict.fromkeys(exhibit for show in self._context(*beside).shows for exhibit in show(evidence))),
+            self._needs(*beside),
         )
+
+    def _covered(self, evidence: Evidence) -> list[Quantity | Context]:
+        """Gather what the parts need, and as much of what stands beside them as rests on the same builds."""
+        if _covers(evidence, self.needs()):
+            return self.beside
+        evidence.gather(self._needs())
+        kept: list[Quantity | Context] = []
+        for extra in self.beside:
+            if _covers(evidence, self._needs(*kept, extra)):
+                kept.append(extra)
+        return kept
+
+    def _needs(self, *extras: Quantity | Context) -> list[Stage]:
+        return list(dict.fromkeys(self._context(*extras).needs))
 
     def _context(self, *extras: Quantity | Context) -> Context:
         pieces = *(part.quantity for part in reversed(self.parts)), *extras
