@@ -24,3 +24,11 @@ def test_a_training_curve_has_the_medians_of_its_logs_tenths():
     (line,) = curves.lines(report, log.measure, lambda cell: cell == log.cell)
     assert line.x == list(range(3, 50, 5))
     assert line.y == pytest.approx(np.median(np.reshape(log.y, (10, 5)), 1))
+
+
+@pytest.mark.parametrize("study", ["replica", "methods"])
+def test_no_two_methods_curves_in_a_panel_share_a_colour(study):
+    for panel in (panel for chart in report_in(REPORTS / study).charts for panel in chart.panels if not panel.scatter):
+        methods = {frozenset(line.methods) for line in panel.lines}
+        colours = set(re.findall(r"stroke: (#\w+); stroke-width: 1\.4", figures.panel(panel)))
+        assert len(colours) == len(methods), panel.title

@@ -20,7 +20,9 @@ from deltaproof.train.methods import METHODS
 COLOURS = {"dpo": "#0072b2", "rloo": "#d55e00", "grpo": "#009e73"}
 COLOURS |= {"grpo rloo": "#cc79a7", "dpo rloo": "#e69f00", "dpo grpo": "#56b4e9"}
 MARKERS = dict(zip(COLOURS, "os^Dvp", strict=True))
-OTHER_COLOURS, OTHER_MARKERS = ("#cc79a7", "#e69f00", "#56b4e9", "#1d2430", "#8a94a3"), "DvPX*<>"
+# The last four are from Paul Tol's muted palette. Nine and seven are coprime, so no two methods look the same.
+OTHER_COLOURS = "#cc79a7", "#e69f00", "#56b4e9", "#1d2430", "#8a94a3", "#882255", "#999933", "#332288", "#ddcc77"
+OTHER_MARKERS = "DvPX*<>"
 INK, ZONE = "#1d2430", "#dfe6ee"
 STYLE: Any = {
     "svg.fonttype": "none",
