@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 # Tiny models gain nothing from threads, and under xdist these would fight over the cores.
 os.environ |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
@@ -17,8 +16,7 @@ from deltaproof.inputs import Model, Prompts, Reward
 from deltaproof.plugin.options import option
 from fixtures import tiny
 from fixtures.profiles import EMBEDDED_TRAIN
-
-ROOT = Path(__file__).parents[2]
+from outputs import ROOT
 
 
 def pytest_addoption(parser):

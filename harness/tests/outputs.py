@@ -1,10 +1,11 @@
-"""Reports as the tests read them."""
+"""The checkout and its reports, as the tests read them."""
 
 from pathlib import Path
 
 from deltaproof.report.model import Report
 
-REPORTS = Path(__file__).parents[2] / "reports"
+ROOT = Path(__file__).parents[2]
+REPORTS = ROOT / "reports"
 
 
 def report_in(folder):

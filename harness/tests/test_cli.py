@@ -12,6 +12,7 @@ from deltaproof.lm.loading import load_network
 from deltaproof.lm.policy import Policy
 from deltaproof.lm.scoring import Group, score
 from deltaproof.train.methods import METHODS
+from outputs import ROOT
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -108,7 +109,7 @@ def test_a_reward_model_serves_as_a_reward(train, gpt2, prompts, tmp_path):
 
 
 def test_the_example_of_a_users_method(train, gpt2, tmp_path):
-    assert train(gpt2, f"{Path(__file__).parents[2]}/examples/my_method.py:hinge", "--learning-rate", 1e-3) == 0
+    assert train(gpt2, f"{ROOT}/examples/my_method.py:hinge", "--learning-rate", 1e-3) == 0
     first, second = json.loads(tmp_path.joinpath("out", "training.json").read_text())["steps"]
     assert second["loss"] < first["loss"] == pytest.approx(1, abs=0.01)
 

@@ -3,16 +3,14 @@
 import json
 import shutil
 import zipfile
-from pathlib import Path
 
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from deltaproof.lm.loading import load_network
 from fixtures.profiles import EMBEDDED_EVAL, EMBEDDED_TRAIN
+from outputs import ROOT
 from planted import plant
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")

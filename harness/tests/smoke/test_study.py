@@ -15,9 +15,8 @@ from deltaproof.report.model import Report
 from deltaproof.train.methods import METHODS
 from fixtures.plugin import FAMILIES
 from fixtures.profiles import BEYOND
-from outputs import report_in
+from outputs import ROOT, report_in
 
-ROOT = Path(__file__).parents[3]
 TOKEN = "hf_notarealtoken"
 HOSTILE = "<script>alert(1)</script> | \x1b[31m **red** [a](b) $x$"
 SHOWN = HOSTILE.replace("\x1b", "\\x1b")
